@@ -1,0 +1,19 @@
+"""Run the benchmarks and print Markdown tables. Arguments pick sections by name."""
+
+import os
+import sys
+from importlib.metadata import version
+
+import torch
+from distributions import log_prob, other, sample, training
+from inference import inference
+from memory import memory
+
+SECTIONS = {f.__name__: f for f in (sample, log_prob, training, inference, other, memory)}
+PACKAGES = ["torch", "pyro-ppl", "scipy", "jax", "tfp-nightly", "power-spherical"]
+
+if __name__ == "__main__":
+    print(f"{os.cpu_count()} cores;", ", ".join(f"{name} {version(name)}" for name in PACKAGES))
+    torch.manual_seed(0)
+    for name in sys.argv[1:] or SECTIONS:
+        SECTIONS[name]()

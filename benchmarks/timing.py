@@ -1,0 +1,44 @@
+"""Timing of rival calls in turns, and the table of results."""
+
+import statistics
+import time
+
+ROUNDS = 5
+SECONDS_A_TURN = 0.12
+SETTLE_SECONDS = 0.03  # lets the previous library's worker threads stop spinning
+
+
+def race(**calls):
+    """The median seconds of each call. Rivals take turns, so that drift affects them alike."""
+    times = {name: [] for name in calls}
+    for _ in range(ROUNDS):
+        for name, call in calls.items():
+            time.sleep(SETTLE_SECONDS)
+            call()
+            deadline = time.perf_counter() + SECONDS_A_TURN
+            while (start := time.perf_counter()) < deadline:
+                call()
+                times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def heading(title, *columns):
+    print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+
+
+def row(*cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def speed_heading(title):
+    heading(title, "Work", "Ours, ms", "Peer", "Peer, ms", "Speed-up", "Target")
+
+
+def compare(work, ours, peers, target=None):
+    """Print one row, against the fastest of ``peers``. ``target`` is the least speed-up."""
+    seconds = race(ours=ours, **peers)
+    own = seconds.pop("ours")
+    peer = min(seconds, key=seconds.get)
+    ratio = seconds[peer] / own
+    verdict = "" if target is None else f"{target:g}×, {'met' if ratio >= target else 'MISSED'}"
+    row(work, f"{own * 1e3:.3g}", peer, f"{seconds[peer] * 1e3:.3g}", f"{ratio:.2f}×", verdict)

@@ -1,0 +1,110 @@
+"""The engine for laws whose density depends on the distance to ``loc`` alone."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..manifolds import IsotropicManifold
+from ..numerics.blocks import in_blocks
+from ..numerics.radial import RadialLaw
+from ..numerics.random import random_direction
+from ..numerics.tensors import Shape
+from .base import ManifoldDistribution, Parameter
+
+
+@dataclass(frozen=True)
+class DistanceLaw(RadialLaw):
+    """The law of the distance to the centre: the kernel times the area at that distance."""
+
+    manifold: IsotropicManifold
+    log_kernel: Callable[..., Tensor]
+
+    @property
+    def upper(self) -> float:  # type: ignore[override]
+        return self.manifold.injectivity_radius
+
+    def log_weight(self, r: Tensor, *parameters: Tensor) -> Tensor:
+        return self.log_kernel(r.square(), *parameters) + self.manifold.log_shell_area(r)
+
+
+class IsotropicDistribution(ManifoldDistribution):
+    """A law of the distance, a uniform direction, and the geodesic from ``loc`` that they give.
+
+    A family has the parameter ``loc``, then one or more scalar parameters, and gives
+    ``log_kernel``, which falls with distance. Its normaliser, entropy, exact draws and their
+    gradients follow. Closed forms may replace ``_distance_law`` and ``_log_kernel_at``.
+    """
+
+    manifold: IsotropicManifold
+    loc = Parameter()
+
+    @staticmethod
+    @abstractmethod
+    def log_kernel(squared_distance: Tensor, *parameters: Any) -> Tensor:
+        """The log density up to a term that is constant in space."""
+
+    @property
+    def _distance_law(self) -> RadialLaw:
+        return DistanceLaw(self.manifold, self.log_kernel)
+
+    def _log_kernel_at(self, value: Tensor, loc: Tensor, *parameters: Any) -> Tensor:
+        return self.log_kernel(self.manifold.squared_distance(loc, value), *parameters)
+
+    def _radial_parameters(self) -> list[Tensor]:
+        # Laws of the distance work in float64: their terms can be far larger than their sums.
+        return [value.double() for name, value in self._parameters.items() if name != "loc"]
+
+    def _log_density(self, value: Tensor) -> Tensor:
+        log_kernel = self._log_kernel_at(
+            value, *(p.to(value.dtype) for p in self._parameters.values())
+        )
+        return log_kernel - self._distance_law.log_normalizer(*self._radial_parameters()).to(
+            value.dtype
+        )
+
+    def _draw(self, shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
+        distance = self._distance_law.rsample(shape, *parameters).to(loc.dtype)
+        direction = random_direction(shape, self.manifold.dim, loc)
+        return self.manifold.from_polar(loc, distance, direction)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        """Exact draws, with unbiased first and second derivatives in every parameter."""
+        if not (
+            torch.is_grad_enabled() and any(p.requires_grad for p in self._parameters.values())
+        ):
+            return self._draw_in_blocks(
+                sample_shape, self._parameters["loc"], *self._radial_parameters()
+            )
+        shape = self._draw_shape(sample_shape)
+        return self._draw(shape, self._parameters["loc"], *self._radial_parameters())
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        """Exact draws, in little more memory than they fill."""
+        operands = [self._parameters["loc"], *self._radial_parameters()]
+        return self._draw_in_blocks(sample_shape, *(p.detach() for p in operands))
+
+    def _draw_in_blocks(self, sample_shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
+        shape, event_dims = self._draw_shape(sample_shape), [self.event_dim] + [0] * len(parameters)
+        return in_blocks(
+            self._draw, shape, [loc, *parameters], event_dims, self.event_shape.numel()
+        )
+
+    def _entropy(self) -> Tensor:
+        law, parameters = self._distance_law, self._radial_parameters()
+        mean_log_kernel = law.expectation(
+            lambda r: self.log_kernel(r * r, *parameters), *parameters
+        )
+        return law.log_normalizer(*parameters) - mean_log_kernel
+
+    @property
+    def mode(self) -> Tensor:
+        return self._result(self.manifold.project(self._parameters["loc"]), self.event_dim)
+
+    @property
+    def mean(self) -> Tensor:
+        """The Fréchet mean, a point of the manifold."""
+        return self.mode

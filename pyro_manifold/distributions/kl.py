@@ -1,0 +1,54 @@
+"""Kullback-Leibler divergences, registered with torch."""
+
+import torch
+from pyro.distributions import Delta, MaskedDistribution
+from torch import Tensor
+from torch.distributions import Distribution, Independent, register_kl
+
+from .base import ManifoldDistribution
+from .uniform import Uniform
+from .von_mises_fisher import VonMisesFisher
+
+
+def _result(divergence: Tensor, p: ManifoldDistribution, q: ManifoldDistribution) -> Tensor:
+    dtype = torch.promote_types(p._prototype.dtype, q._prototype.dtype)
+    return divergence.to(dtype).expand(p._joint_shape(q))
+
+
+@register_kl(ManifoldDistribution, Uniform)
+def _any_uniform(p: ManifoldDistribution, q: Uniform) -> Tensor:
+    return _result(q._entropy() - p._entropy(), p, q)
+
+
+@register_kl(Uniform, VonMisesFisher)
+def _uniform_vmf(p: Uniform, q: VonMisesFisher) -> Tensor:
+    (kappa,) = q._radial_parameters()
+    return _result(q._distance_law.log_normalizer(kappa) - p._entropy() + kappa, p, q)
+
+
+@register_kl(VonMisesFisher, VonMisesFisher)
+def _vmf_vmf(p: VonMisesFisher, q: VonMisesFisher) -> Tensor:
+    p._joint_shape(q)
+    law, (p_kappa,), (q_kappa,) = p._distance_law, p._radial_parameters(), q._radial_parameters()
+    spread = law.mean_versine(p_kappa)
+    apart = p.manifold.versine(p._parameters["loc"].double(), q._parameters["loc"].double())
+    # A (κp − κq μp·μq) cancels at large κ; in terms of 1 − A and 1 − μp·μq nothing does.
+    energy = (q_kappa - p_kappa) * spread + q_kappa * (1 - spread) * apart
+    return _result(energy + (law.log_normalizer(q_kappa) - law.log_normalizer(p_kappa)), p, q)
+
+
+@register_kl(Delta, ManifoldDistribution)
+@register_kl(Delta, Independent)
+@register_kl(Delta, MaskedDistribution)
+def _delta_any(p: Delta, q: Distribution) -> Tensor:
+    """Keep ``log_density``, where an autoguide puts its Jacobian and which Pyro's rule drops.
+
+    Wrappers around other packages' distributions get what Pyro's rule gives.
+    """
+    base = q
+    while isinstance(base, Independent | MaskedDistribution):
+        base = base.base_dist
+    cross_entropy = -q.log_prob(p.v)
+    return (
+        cross_entropy + p.log_density if isinstance(base, ManifoldDistribution) else cross_entropy
+    )

@@ -1,0 +1,175 @@
+"""Finite mixtures of one family."""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from pyro.distributions.score_parts import ScoreParts
+from torch import Tensor
+from torch.distributions import constraints
+
+from ..constraints import require
+from ..numerics.random import uniform
+from ..numerics.tensors import (
+    Shape,
+    TensorLike,
+    broadcast,
+    first_failure,
+    leading_shape,
+    promote,
+    shape_of,
+)
+from .base import ManifoldDistribution
+
+
+class Mixture(ManifoldDistribution):
+    """The law with density Σₖ wₖ pₖ(x), over the last batch axis of ``components``.
+
+    A draw is differentiable in the component that it came from, but it cannot be in the weights.
+    So with weights that require a gradient, ``has_rsample`` is false and ``rsample`` refuses. In a
+    guide, Pyro then gets the pathwise gradient for the components and the score-function gradient
+    for the weights, and both are unbiased.
+
+    Args:
+        components: a distribution of this package, with batch shape ``(..., k)``.
+        probs: weights ≥ 0 of shape ``(..., k)``, which are scaled to sum to one.
+        logits: the logs of such weights. With neither, the weights are equal.
+
+    Example:
+        >>> law = Mixture(VonMisesFisher(torch.eye(3), 10.0), probs=[0.5, 0.3, 0.2])
+        >>> law.log_prob(torch.tensor([1.0, 0.0, 0.0]))
+        tensor(-0.2284)
+    """
+
+    arg_constraints = {  # noqa: RUF012
+        "probs": constraints.independent(constraints.nonnegative, 1),
+        "logits": constraints.real_vector,
+    }
+
+    def __init__(
+        self,
+        components: ManifoldDistribution,
+        probs: TensorLike | None = None,
+        logits: TensorLike | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        if not isinstance(components, ManifoldDistribution):
+            raise TypeError(
+                f"components is a {type(components).__name__}, but must be one batched "
+                "distribution from pyro_manifold. Stack the components' parameters."
+            )
+        if not components.batch_shape or components.batch_shape[-1] == 0:
+            raise ValueError(
+                f"components has batch shape {tuple(components.batch_shape)}, but needs a last "
+                "batch axis with at least one component. Stack the components' parameters."
+            )
+        if probs is not None and logits is not None:
+            raise ValueError("Give probs or logits, not both.")
+        count = components.batch_shape[-1]
+        name, given = ("logits", logits) if probs is None else ("probs", probs)
+        weights, _ = promote([0.0] * count if given is None else given, components._prototype)
+        if shape_of(weights)[-1:] != (count,):
+            raise ValueError(
+                f"{name} has shape {tuple(weights.shape)}, but needs one entry for each of the "
+                f"{count} components on its last axis."
+            )
+        self.components = components
+        self._reparameterised = components.has_rsample
+        super().__init__(components.manifold, {name: weights}, validate_args)
+        self._batch_shape = broadcast(
+            **{name: leading_shape(weights, 1)}, components=components.batch_shape[:-1]
+        )
+
+    def _check_parameters(self) -> None:
+        ((name, weights),) = self._parameters.items()
+        require(name, weights, self.arg_constraints[name].base_constraint)
+        has_mass = (weights > (0 if name == "probs" else -math.inf)).any(-1)
+        if not has_mass.all():
+            label, _ = first_failure(name, has_mass)
+            raise ValueError(f"{label} gives every component zero weight. Make one positive.")
+
+    def _log_weights(self) -> Tensor:
+        if "logits" in self._parameters:
+            return self._parameters["logits"].log_softmax(-1)
+        probs = self._parameters["probs"]
+        # The log of a weight that has underflowed to zero would put NaN in every gradient.
+        log_probs = torch.where(probs == 0, -math.inf, torch.where(probs == 0, 1.0, probs).log())
+        return log_probs.log_softmax(-1)
+
+    @property
+    def logits(self) -> Tensor:
+        """The logs of ``probs``."""
+        return self._result(self._log_weights(), 1)
+
+    @property
+    def probs(self) -> Tensor:
+        """The weights, which sum to one."""
+        return self.logits.exp()
+
+    def _component_log_densities(self, value: Tensor) -> Tensor:
+        return self.components._log_density(value.unsqueeze(-1 - self.event_dim))
+
+    def _log_density(self, value: Tensor) -> Tensor:
+        return (self._component_log_densities(value) + self._log_weights()).logsumexp(-1)
+
+    @property
+    def has_rsample(self) -> bool:
+        return self._reparameterised and not self._prototype.requires_grad
+
+    @has_rsample.setter
+    def has_rsample(self, value: bool) -> None:
+        self._reparameterised = value
+
+    def _choose(self, sample_shape: Shape) -> ManifoldDistribution:
+        """A batch of components, one picked at random for each draw."""
+        shape = self._draw_shape(sample_shape)
+        cumulative = self._log_weights().detach().double().exp().cumsum(-1)
+        cumulative = cumulative / cumulative[..., -1:]
+        rows = self.batch_shape if cumulative.dim() > 1 else torch.Size()
+        levels = uniform((*rows, shape[: len(shape) - len(rows)].numel()), cumulative)
+        choice = torch.searchsorted(cumulative.expand(*rows, -1).contiguous(), levels, right=True)
+        grid = [
+            torch.arange(size, device=choice.device).view(
+                size, *[1] * (len(self.batch_shape) - axis)
+            )
+            for axis, size in enumerate(self.batch_shape, 1)
+        ]
+        return self.components._take([*grid, choice.movedim(-1, 0).reshape(shape)], shape)
+
+    def _take(self, indices: Sequence[Tensor], batch_shape: Shape) -> Self:
+        new = super()._take(indices, batch_shape)
+        count = self.components.batch_shape[-1]
+        every = torch.arange(count, device=self._prototype.device)
+        inner = [*(index.unsqueeze(-1) for index in indices), every]
+        new.components = self.components._take(inner, (*batch_shape, count))
+        return new
+
+    def sample(self, sample_shape: Shape = ()) -> Tensor:
+        return self._choose(sample_shape).sample().to(self._prototype.dtype)
+
+    def rsample(self, sample_shape: Shape = ()) -> Tensor:
+        """Exact draws, differentiable in the components."""
+        if self._prototype.requires_grad and torch.is_grad_enabled():
+            raise NotImplementedError(
+                "A draw from a Mixture has no pathwise gradient in the weights. Draw with "
+                "pyro.sample, which adds the score-function gradient, or detach the weights."
+            )
+        return self._choose(sample_shape).rsample().to(self._prototype.dtype)
+
+    def __call__(self, sample_shape: Shape = ()) -> Tensor:
+        if not self._reparameterised:
+            return self.sample(sample_shape)
+        return self._choose(sample_shape)().to(self._prototype.dtype)
+
+    def score_parts(self, value: Tensor) -> ScoreParts:
+        # Wrappers such as mask() draw with sample(), so the value itself says what it carries.
+        if self.has_rsample or not (self._reparameterised and value.requires_grad):
+            return super().score_parts(value)
+        log_prob = self.log_prob(value)
+        log_densities = self._component_log_densities(value.detach()).detach()
+        weight_score = (log_densities + self._log_weights()).logsumexp(-1).expand(log_prob.shape)
+        return ScoreParts(log_prob, score_function=weight_score, entropy_term=log_prob)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()[:-1]}, components: {self.components})"

@@ -1,0 +1,50 @@
+"""What every ``fit`` shares."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from ..constraints import require
+from ..manifolds import Manifold
+from ..numerics.tensors import TensorLike, broadcast, first_failure, leading_shape, promote
+
+Estimator = TypeVar("Estimator", bound=Callable[..., Any])
+
+
+def fits(family: Any) -> Callable[[Estimator], Estimator]:
+    """Make the decorated function the class method ``family.fit``."""
+
+    def attach(estimator: Estimator) -> Estimator:
+        family.fit = classmethod(estimator)
+        return estimator
+
+    return attach
+
+
+def checked_weights(manifold: Manifold, points: Tensor, weights: TensorLike | None) -> Tensor:
+    """Check a data set, and return float64 weights that sum to one over its last batch axis."""
+    manifold.check_shape("points", points)
+    shape = leading_shape(points, len(manifold.event_shape))
+    if not shape or shape[-1] == 0:
+        raise ValueError(
+            f"points has shape {tuple(points.shape)}, which holds no points to fit. Pass one or "
+            f"more, stacked in the shape {('n', *manifold.event_shape)}."
+        )
+    manifold.check_points("points", points)
+    equal = points.new_ones(shape[-1], dtype=torch.float64)
+    masses, _ = promote(equal if weights is None else weights, equal)
+    if masses.shape[-1:] != shape[-1:]:
+        raise ValueError(
+            f"weights has shape {tuple(masses.shape)}, but needs one entry for each of the "
+            f"{shape[-1]} points on its last axis."
+        )
+    broadcast(points=shape, weights=masses.shape)
+    require("weights", masses, constraints.nonnegative)
+    total = masses.sum(-1)
+    if not total.all():
+        label, _ = first_failure("weights", total > 0)
+        raise ValueError(f"{label} are all zero, which leaves no points to fit. Make one positive.")
+    return masses / total.unsqueeze(-1)

@@ -1,0 +1,47 @@
+"""Maximum likelihood for the von Mises-Fisher law."""
+
+import torch
+
+from ..distributions.von_mises_fisher import VonMisesFisher, polar_form, sphere_of
+from ..numerics.polar_angle import PolarAngle
+from ..numerics.tensors import TensorLike, first_failure, norm, promote
+from .base import checked_weights, fits
+
+
+@fits(VonMisesFisher)
+def fit(
+    cls: type[VonMisesFisher], points: TensorLike, weights: TensorLike | None = None
+) -> VonMisesFisher:
+    """The maximum-likelihood law: its first moment is the weighted mean of the points.
+
+    Args:
+        points: unit vectors, of shape ``(..., n, d)``. The result has their dtype.
+        weights: numbers ≥ 0 of shape ``(..., n)``, on any scale; equal if omitted.
+
+    Example:
+        >>> VonMisesFisher.fit([[1.0, 0.0, 0.0], [0.8, 0.6, 0.0], [0.8, 0.0, 0.6]]).concentration
+        tensor(11.3188)
+    """
+    (data,) = promote(points)
+    sphere = sphere_of("points", data)
+    shares = checked_weights(sphere, data, weights)
+    precise = data.double()
+    lengths = norm(precise)
+    resultant = torch.einsum("...n,...nd->...d", shares / lengths.squeeze(-1), precise)
+    loc, mean_cosine = polar_form(resultant, precise[..., 0, :] / lengths[..., 0, :])
+    # 1 − ‖resultant‖ cancels for tight data, but equals this mean.
+    mean_versine = (shares * sphere.versine(precise, loc.unsqueeze(-2))).sum(-1)
+    rounding = max(torch.finfo(data.dtype).eps, _SUM_ROUNDING)
+    spread_out = mean_versine > rounding**2
+    if not spread_out.all():
+        label, _ = first_failure("points", spread_out)
+        raise ValueError(
+            f"All {label} with positive weight are identical, to rounding, so the likelihood grows "
+            "without bound in the concentration and no finite estimate exists. Add distinct "
+            "points, or put a prior on the concentration."
+        )
+    concentration = PolarAngle(sphere.dim + 1).concentration(mean_cosine / mean_versine)
+    return cls(loc.to(data.dtype), concentration.to(data.dtype))
+
+
+_SUM_ROUNDING = 1e-11  # above the angle by which summing 1e8 equal float64 points can miss them

@@ -1,0 +1,50 @@
+"""What the flat spaces share: a point is a list of coordinates, up to ``project``."""
+
+import torch
+from torch import Tensor
+
+from ..numerics.radial import log_unit_sphere_area
+from .base import Manifold
+
+
+class FlatManifold(Manifold):
+    """Euclidean space, or a quotient of it by translations."""
+
+    @property
+    def event_shape(self) -> torch.Size:
+        return torch.Size([self.dim])
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return self.to_coordinates(x, x * 0).sum(-1)  # NaN unless every coordinate is finite
+
+    def exp(self, x: Tensor, v: Tensor) -> Tensor:
+        return self.project(x + v)
+
+    def log(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.project(y - x)
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return self.to_coordinates(x, u * v).sum(-1)
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(self.to_coordinates(x, self.log(x, y)), dim=-1)
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        return torch.broadcast_tensors(x, y, v)[2]
+
+    def log_volume_density(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.zeros_like(self.distance(x, y))
+
+    def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
+        return torch.broadcast_tensors(x, coordinates if self.event_shape else coordinates[..., 0])[
+            1
+        ]
+
+    def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
+        v = torch.broadcast_tensors(x, v)[1]
+        return v if self.event_shape else v.unsqueeze(-1)
+
+
+def log_flat_shell_area(dim: int, r: Tensor) -> Tensor:
+    """The log area of a sphere of radius ``r`` in flat space of dimension ``dim``."""
+    return torch.xlogy(dim - 1, r) + log_unit_sphere_area(dim - 1)

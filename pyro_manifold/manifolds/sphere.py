@@ -1,0 +1,157 @@
+"""The round unit sphere."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..numerics.fast_path import FastPath, Gradients
+from ..numerics.radial import log_unit_sphere_area
+from ..numerics.series import asinc_sqrt, sinc_sqrt, versine_ratio
+from ..numerics.tensors import dot, norm
+from ..numerics.versine import versine
+from .base import CompactManifold, Dimensioned, IsotropicManifold
+from .flat import log_flat_shell_area
+
+
+class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
+    """The sphere of dimension ``dim``. A point is a unit vector, of shape ``(dim + 1,)``.
+
+    Between antipodes every direction is shortest, and ``log`` and ``transport`` pick a fixed one.
+
+    Example:
+        >>> x, y, _ = torch.eye(3)
+        >>> Sphere(2).log(x, y)
+        tensor([0.0000, 1.5708, 0.0000])
+    """
+
+    injectivity_radius = math.pi
+    remedy = (
+        "Points are unit vectors: scale vectors with Sphere.project, and convert latitude and "
+        "longitude in degrees with from_lat_lon."
+    )
+
+    @property
+    def event_shape(self) -> torch.Size:
+        return torch.Size([self.dim + 1])
+
+    @property
+    def ambient_shape(self) -> torch.Size:
+        return self.event_shape
+
+    @property
+    def log_volume(self) -> float:
+        return log_unit_sphere_area(self.dim)
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return (torch.linalg.vector_norm(x, dim=-1) - 1).abs()
+
+    def project(self, x: Tensor) -> Tensor:
+        # Scaling first keeps the squares of very small or large entries in range.
+        x = x / x.detach().abs().amax(-1, keepdim=True)
+        return x / norm(x)
+
+    def to_ambient(self, x: Tensor) -> Tensor:
+        return self.project(x)
+
+    def from_ambient(self, z: Tensor) -> Tensor:
+        return z / norm(z)
+
+    def exp(self, x: Tensor, v: Tensor) -> Tensor:
+        square = dot(v, v)
+        return (1 - square * versine_ratio(square)) * self.project(x) + sinc_sqrt(square) * v
+
+    def log(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = self.project(x), self.project(y)
+        cosine = dot(x, y)
+        # y − (x·y) x cancels near ±x. y ∓ x is exact there, and has the same tangent part.
+        tangent = self.to_coordinates(x, torch.where(cosine < 0, y + x, y - x))
+        square = dot(tangent, tangent)
+        near = cosine > 0.9
+        antipodal = ~near & (square < torch.finfo(square.dtype).eps ** 2)
+        sine = torch.where(near | antipodal, 1.0, square).sqrt()
+        stretch = torch.where(
+            near, asinc_sqrt(torch.where(near, square, 0.0)), torch.atan2(sine, cosine) / sine
+        )
+        half_turn = torch.nn.functional.pad(x.new_full((1,), math.pi), (0, self.dim - 1))
+        return self.from_coordinates(x, torch.where(antipodal, half_turn, stretch * tangent))
+
+    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
+        return torch.broadcast_tensors(x, u * v)[1].sum(-1)
+
+    def distance(self, x: Tensor, y: Tensor) -> Tensor:
+        # arccos(x·y) loses half its digits near 0 and π, where its slope is infinite.
+        x, y = self.project(x), self.project(y)
+        return 2 * torch.atan2(norm(x - y), norm(x + y)).squeeze(-1)
+
+    def versine(self, x: Tensor, y: Tensor) -> Tensor:
+        """1 − cos of the distance: half the squared chord, and smooth everywhere."""
+        return versine(x, y)
+
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        # The usual v − (y·v)(x + y) / (1 + x·y) is 0/0 between antipodes.
+        u = self.log(x, y)
+        square = dot(u, u)
+        return v - dot(u, v) * (versine_ratio(square) * u + sinc_sqrt(square) * self.project(x))
+
+    def log_volume_density(self, x: Tensor, y: Tensor) -> Tensor:
+        # The sine of π as rounded is tiny but not zero, and in float32 negative.
+        return (self.dim - 1) * sinc_sqrt(self.squared_distance(x, y)).abs().log()
+
+    def log_shell_area(self, r: Tensor) -> Tensor:
+        return log_flat_shell_area(self.dim, r.sin())
+
+    def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
+        return _combine(x, 0.0, 1.0, coordinates)
+
+    def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
+        sign, rest = _sign(x), x[..., 1:]
+        along = (dot(x, v) + sign * v[..., :1]) / (1 + sign * x[..., :1])
+        return v[..., 1:] - along * rest
+
+    def from_polar(self, x: Tensor, r: Tensor, direction: Tensor) -> Tensor:
+        return _FromPolar(self)(x, r, direction)
+
+
+def _sign(x: Tensor) -> Tensor:
+    first = x[..., :1].detach()
+    return torch.ones_like(first).copysign(first)
+
+
+def _combine(x: Tensor, a: Tensor | float, b: Tensor | float, coordinates: Tensor) -> Tensor:
+    """``a`` times ``x`` plus ``b`` times the tangent vector with these coordinates.
+
+    The frame is the image of the other axes under the Householder reflection that takes the first
+    axis to ±x. The sign that avoids cancellation leaves no special point.
+    """
+    sign, first, rest = _sign(x), x[..., :1], x[..., 1:]
+    along = b * dot(rest, coordinates)
+    tail = torch.addcmul(b * coordinates, a - along / (1 + sign * first), rest)
+    return torch.cat([a * first - sign * along, tail], -1)
+
+
+class _FromPolar(FastPath):
+    def __init__(self, sphere: Sphere) -> None:
+        self.sphere = sphere
+
+    def formula(self, x: Tensor, r: Tensor, direction: Tensor) -> Tensor:
+        return IsotropicManifold.from_polar(self.sphere, x, r, direction)
+
+    def forward(self, x: Tensor, r: Tensor, direction: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        length, r = norm(x), r.unsqueeze(-1)
+        x, cosine, sine = x / length, r.cos(), r.sin()
+        y = _combine(x, cosine, sine, direction)
+        return y, (x, length, cosine, sine, direction, y)
+
+    def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
+        x, length, cosine, sine, direction, y = saved
+        radial = dot(grad, x)
+        grad_x = grad_r = grad_direction = None
+        if needed[0]:
+            grad_x = (cosine / length * grad).addcmul_(radial / length, y, value=-1)
+        if needed[1] or needed[2]:
+            tangent = self.sphere.to_coordinates(x, grad)
+            grad_r = (cosine * dot(tangent, direction) - sine * radial).squeeze(-1)
+            grad_direction = sine * tangent if needed[2] else None
+        return grad_x, grad_r, grad_direction

@@ -1,0 +1,63 @@
+"""Angles in radians: the circle and the flat torus."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from .base import CompactManifold, Dimensioned, IsotropicManifold
+from .flat import FlatManifold, log_flat_shell_area
+
+_TURN = 2 * math.pi
+
+
+class Angles(FlatManifold, CompactManifold):
+    """Coordinates modulo 2π. Any real number is accepted, and results lie in [−π, π)."""
+
+    injectivity_radius = math.pi
+    remedy = "Put the angles, in radians, on the last axis."
+
+    @property
+    def log_volume(self) -> float:
+        return self.dim * math.log(_TURN)
+
+    @property
+    def ambient_shape(self) -> torch.Size:
+        return torch.Size([*self.event_shape, 2])
+
+    def project(self, x: Tensor) -> Tensor:
+        # (x + π) % 2π − π rounds small angles away and can return π. Each step here is exact.
+        x = torch.fmod(x, _TURN)
+        return torch.where(x >= math.pi, x - _TURN, torch.where(x < -math.pi, x + _TURN, x))
+
+    def to_ambient(self, x: Tensor) -> Tensor:
+        return torch.stack([x.cos(), x.sin()], -1)
+
+    def from_ambient(self, z: Tensor) -> Tensor:
+        return self.project(torch.atan2(z[..., 1], z[..., 0]))
+
+
+class Torus(Dimensioned, Angles):
+    """The product of ``dim`` circles. A point is a vector of angles, of shape ``(dim,)``.
+
+    Example:
+        >>> Torus(2).project(torch.tensor([4.0, 1.0]))
+        tensor([-2.2832,  1.0000])
+    """
+
+
+@dataclass(frozen=True)
+class Circle(Angles, IsotropicManifold):
+    """The unit circle. A point is an angle, of shape ``()``.
+
+    Example:
+        >>> Circle().distance(torch.tensor(3.0), torch.tensor(-3.0))
+        tensor(0.2832)
+    """
+
+    dim = 1
+    event_shape = torch.Size()
+
+    def log_shell_area(self, r: Tensor) -> Tensor:
+        return log_flat_shell_area(1, r)

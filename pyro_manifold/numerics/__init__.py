@@ -1,0 +1,1 @@
+"""Special functions, quadrature and one-dimensional laws. Knows no manifold."""

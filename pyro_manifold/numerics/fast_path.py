@@ -1,0 +1,118 @@
+"""Hand-written passes for eager autograd that step aside for every other use of torch."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+Gradients = Sequence[Tensor | None]
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+def is_eager(*tensors: Tensor) -> bool:
+    """Whether plain tensors meet plain autograd: no tracer, compiler, functorch or subclass."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch.overrides.has_torch_function(tensors)
+    )
+
+
+class FastPath(ABC):
+    """A function with a short hand-written backward pass.
+
+    A small SVI step costs what its number of torch calls costs, so ``forward`` and ``backward``
+    serve eager first derivatives. Everything else (higher derivatives, ``torch.func``, tracing,
+    compiling) gets ``formula``, which is ordinary torch code and so needs no rule of its own.
+    """
+
+    @abstractmethod
+    def formula(self, *inputs: Any) -> Tensor:
+        """The function in differentiable operations, with no branch on a tensor's value."""
+
+    @abstractmethod
+    def forward(self, *inputs: Any) -> tuple[Tensor, Sequence[Tensor]]:
+        """The same value, without a graph, and the tensors that ``backward`` takes."""
+
+    @abstractmethod
+    def backward(self, *grad_needed_saved: Any) -> Gradients:
+        """Given the output's gradient, a flag for each input and the saved tensors."""
+
+    def evaluate(self, *inputs: Any) -> Tensor:
+        """The value alone, for when no gradient is wanted."""
+        return self.forward(*inputs)[0]
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        if not is_eager(*inputs):
+            return self.formula(*inputs)
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
+            return _FastNode.apply(self, *inputs)
+        return self.evaluate(*inputs)
+
+
+class _FastNode(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, path: FastPath, *inputs: Tensor) -> Tensor:
+        output, saved = path.forward(*inputs)
+        ctx.path = path
+        ctx.save_for_backward(*inputs, *saved)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:  # type: ignore[override]
+        needed, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
+        if not torch.is_grad_enabled():
+            return None, *ctx.path.backward(grad, needed, *tensors[len(needed) :])
+        # Fresh aliases give partial derivatives even if one input was computed from another.
+        inputs = [tensor.view_as(tensor) for tensor in tensors[: len(needed)]]
+        wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
+        output = ctx.path.formula(*inputs)
+        grads = iter(torch.autograd.grad(output, wanted, grad, create_graph=True))
+        return None, *(next(grads) if need else None for need in needed)
+
+
+def untraced(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """Call ``function`` on detached inputs, in a way that ``torch.jit.trace`` replays in Python.
+
+    A trace of a rejection loop would freeze its number of rounds and so change the law.
+    """
+    detached = [tensor.detach() for tensor in inputs]
+    return _Opaque.apply(function, *detached) if torch.jit.is_tracing() else function(*detached)
+
+
+class _Opaque(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        state = torch._C._get_tracing_state()
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        try:
+            return function(*inputs)
+        finally:
+            torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
+def constant(build: Builder) -> Builder:
+    """Cache a builder of gradient-free tensors by its hashable arguments.
+
+    The builder runs on a new thread, where the caller's tracer, inference mode, autocast and
+    functorch level, all thread-local, cannot leak into a result that outlives them.
+    """
+    cache: dict[tuple[Any, ...], Any] = {}
+
+    @wraps(build)
+    def cached(*key: Any) -> Any:
+        if key not in cache:
+            with ThreadPoolExecutor(1) as pool:
+                cache[key] = pool.submit(build, *key).result()
+        return cache[key]
+
+    # What torch.compiler.assume_constant_result sets; calling it would import the compiler.
+    cached._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return cast(Builder, cached)

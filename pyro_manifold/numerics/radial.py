@@ -1,0 +1,168 @@
+"""One-dimensional laws of a distance, computed from their unnormalised log density."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .blocks import in_blocks
+from .fast_path import FastPath, Gradients, untraced
+from .quadrature import gauss_legendre
+from .random import uniform
+from .tensors import Shape
+
+_NODES = 64
+_NEGLIGIBLE = 45.0  # the window ends where the log density has fallen this far
+_ZOOMS = 4
+_MAX_NEWTON_STEPS = 100
+_CDF_TOLERANCE = 1e-13
+
+
+class RadialLaw(ABC):
+    """A family of laws on [0, ``upper``], each smooth and with a single peak.
+
+    A subclass gives ``log_weight``, and quadrature on a window around the peak gives the rest.
+    Closed forms may replace any method. The parameters are arguments of every method: float64
+    tensors that broadcast against each other and against the distance ``r``.
+    """
+
+    upper: float
+
+    @abstractmethod
+    def log_weight(self, r: Tensor, *parameters: Any) -> Tensor:
+        """The log density up to a term that does not depend on ``r``."""
+
+    def window(self, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """An interval outside which the mass is below rounding error, for peaks in 1e±18."""
+        parameters = torch.broadcast_tensors(*(p.detach() for p in parameters))
+        like = parameters[0]
+        steps = torch.linspace(0, 1, _NODES + 1, dtype=like.dtype, device=like.device)
+        steps = steps.view((-1,) + (1,) * like.dim())
+        # The first grid is geometric, to find the scale. A fixed number of zooms can be traced.
+        grid = (min(self.upper, 2.0**64) * torch.exp2(128 * (steps - 1)) * (steps > 0)).expand(
+            (-1, *like.shape)
+        )
+        for _ in range(_ZOOMS):
+            log_weight = self.log_weight(grid, *parameters)
+            kept = (log_weight >= log_weight.amax(0) - _NEGLIGIBLE).to(torch.uint8)
+            below = (kept.argmax(0, keepdim=True) - 1).clamp(min=0)
+            above = (_NODES + 1 - kept.flip(0).argmax(0, keepdim=True)).clamp(max=_NODES)
+            low, high = grid.gather(0, below)[0], grid.gather(0, above)[0]
+            grid = torch.lerp(low, high, steps)
+        return low, high
+
+    def quadrature(self, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        """Nodes on a new first axis, and the log of the unnormalised mass at each."""
+        return self._masses(*self.window(*parameters), *parameters)
+
+    def _masses(self, low: Tensor, high: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        nodes, weights = gauss_legendre(low, high - low, _NODES)
+        return nodes, self.log_weight(nodes, *parameters) + (weights * (high - low)).log()
+
+    def log_normalizer(self, *parameters: Any) -> Tensor:
+        """The log of the integral of ``exp(log_weight)``."""
+        return self.quadrature(*parameters)[1].logsumexp(0)
+
+    def expectation(self, function: Callable[[Tensor], Tensor], *parameters: Tensor) -> Tensor:
+        """The mean of a smooth function of the distance."""
+        nodes, log_mass = self.quadrature(*parameters)
+        return (log_mass.softmax(0) * function(nodes)).sum(0)
+
+    def cdf(self, r: Tensor, *parameters: Tensor) -> Tensor:
+        """The probability of a distance below ``r``."""
+        low, high = self.window(*parameters)
+        log_total = self._masses(low, high, *parameters)[1].logsumexp(0)
+        return self._cdf(r.clamp(low, high), low, log_total, *parameters)
+
+    def _cdf(self, r: Tensor, low: Tensor, log_total: Tensor, *parameters: Tensor) -> Tensor:
+        return (self._masses(low, r, *parameters)[1].logsumexp(0) - log_total).exp()
+
+    def sample(self, shape: Shape, *parameters: Tensor) -> Tensor:
+        """Exact draws without a gradient; the parameters broadcast to ``shape``."""
+        return untraced(partial(self._draw, shape), *parameters)
+
+    def _draw(self, shape: Shape, *parameters: Any) -> Tensor:
+        return in_blocks(self._invert_cdf, shape, parameters, width=_NODES)
+
+    def _invert_cdf(self, shape: Shape, *parameters: Tensor) -> Tensor:
+        start, high = self.window(*parameters)
+        nodes, log_mass = self._masses(start, high, *parameters)
+        log_total = log_mass.logsumexp(0)
+        level = uniform(shape, start)
+        low, r = start, (log_mass.softmax(0) * nodes).sum(0).expand(shape)
+        for _ in range(_MAX_NEWTON_STEPS):
+            excess = self._cdf(r, start, log_total, *parameters) - level
+            low, high = torch.where(excess < 0, r, low), torch.where(excess < 0, high, r)
+            newton = r - excess * (log_total - self.log_weight(r, *parameters)).exp()
+            # Rounding in the log weight limits how well the CDF is known.
+            unfinished = (excess.abs() > _CDF_TOLERANCE * (1 + log_total.abs())) & (newton != r)
+            if not unfinished.any():
+                return r + 0 * excess  # NaN parameters give NaN draws
+            step = torch.where((newton > low) & (newton < high), newton, (low + high) / 2)
+            r = torch.where(unfinished, step, r)
+        raise RuntimeError(f"Inverting a CDF did not converge in {_MAX_NEWTON_STEPS} steps.")
+
+    def velocity(self, r: Tensor, *parameters: Any) -> Tensor:
+        """How the quantile at ``r`` moves with each parameter, on a new last axis.
+
+        This is −∂F/∂θ over the density f. As the score has mean zero, −∂F/∂θ is the oriented
+        integral of f times the score from ``r`` to either end; the nearer end avoids cancellation.
+        """
+        low, high = self.window(*parameters)
+        nodes, log_mass = self._masses(low, high, *parameters)
+        probability = log_mass.softmax(0)
+        length = torch.where(r < (probability * nodes).sum(0), low, high) - r
+        tail, weights = gauss_legendre(r, length, _NODES)
+        ratio = (self.log_weight(tail, *parameters) - self.log_weight(r, *parameters)).exp()
+        slopes = zip(self._slopes(tail, parameters), self._slopes(nodes, parameters), strict=True)
+        scores = [slope - (probability * everywhere).sum(0) for slope, everywhere in slopes]
+        return torch.stack([(weights * ratio * score).sum(0) * length for score in scores], -1)
+
+    def _slopes(self, r: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """The derivative of ``log_weight`` in each parameter, entry by entry."""
+        r, *parameters_at_r = torch.broadcast_tensors(r, *parameters)
+        return torch.func.grad(lambda ps: self.log_weight(r, *ps).sum())(tuple(parameters_at_r))
+
+    def rsample(self, shape: Shape, *parameters: Tensor) -> Tensor:
+        """Exact draws that move with the parameters as their quantiles do.
+
+        Differentiating through a rejection sampler's accepted proposal would be biased.
+        """
+        return _Quantile(self)(self.sample(shape, *parameters), *parameters)
+
+
+class _Quantile(FastPath):
+    """The identity on a draw, with the derivatives of its quantile up to second order."""
+
+    def __init__(self, law: RadialLaw) -> None:
+        self.law = law
+
+    def formula(self, r: Tensor, *parameters: Tensor) -> Tensor:
+        # One midpoint step along dr = velocity · dθ, of a length that is zero in value only.
+        fixed = [p.detach() for p in parameters]
+        steps = [p - at for p, at in zip(parameters, fixed, strict=True)]
+        step = torch.stack(torch.broadcast_tensors(*steps), -1)
+        halfway = r + (self.law.velocity(r, *fixed) * step).sum(-1) / 2
+        middle = [at + change / 2 for at, change in zip(fixed, steps, strict=True)]
+        return r + (self.law.velocity(halfway, *middle) * step).sum(-1)
+
+    def forward(self, r: Tensor, *parameters: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        return r.clone(), (r, *parameters)
+
+    def evaluate(self, r: Tensor, *parameters: Tensor) -> Tensor:
+        return r
+
+    def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
+        velocity = in_blocks(
+            lambda _, *block: self.law.velocity(*block), grad.shape, saved, width=_NODES
+        )
+        return None, *(grad.unsqueeze(-1) * velocity).unbind(-1)
+
+
+def log_unit_sphere_area(dim: int) -> float:
+    """The log volume of the unit sphere of dimension ``dim`` ≥ 0."""
+    return math.log(2) + (dim + 1) / 2 * math.log(math.pi) - math.lgamma((dim + 1) / 2)

@@ -1,0 +1,71 @@
+"""Random building blocks. All randomness comes from torch's generator."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from .tensors import Shape, norm
+
+_MAX_ROUNDS = 200
+_PROPOSALS_A_ROUND = 2048
+_MAX_PROPOSALS_AN_ENTRY = 16
+_BOX_MULLER_ABOVE = 2048
+
+
+def uniform(shape: Shape, like: Tensor) -> Tensor:
+    """Uniform draws in [0, 1), with the dtype and device of ``like``."""
+    return torch.rand(shape, dtype=like.dtype, device=like.device)
+
+
+def standard_normal(shape: Shape, like: Tensor) -> Tensor:
+    """Standard normal draws, with the dtype and device of ``like``."""
+    count = math.prod(shape)
+    if like.dtype != torch.float64 or not like.is_cpu or count < _BOX_MULLER_ABOVE:
+        return torch.randn(shape, dtype=like.dtype, device=like.device)
+    # torch.randn transforms float64 numbers one by one; the same Box-Muller map on whole
+    # tensors is vectorised.
+    draws = uniform((2, (count + 1) // 2), like)
+    first, second = draws[0], draws[1]
+    radius = (1 - first).log_().mul_(-2).sqrt_()
+    first.copy_(second.mul_(2 * math.pi)).cos_()
+    second.sin_()
+    return draws.mul_(radius).view(-1)[:count].view(shape)
+
+
+def random_direction(shape: Shape, dim: int, like: Tensor) -> Tensor:
+    """Uniform unit vectors of length ``dim``."""
+    if dim == 1:
+        return (uniform((*shape, 1), like) < 0.5).to(like.dtype) * 2 - 1
+    if dim == 2:
+        azimuth = uniform(shape, like) * (2 * math.pi)
+        return torch.stack([azimuth.cos(), azimuth.sin()]).movedim(0, -1)
+    noise = standard_normal((*shape, dim), like)
+    return noise.div_(norm(noise))
+
+
+def rejection_sample(
+    propose: Callable[[Shape, Tensor], tuple[Tensor, Tensor]], parameter: Tensor
+) -> Tensor:
+    """One accepted proposal for each entry of the vector ``parameter``.
+
+    ``propose(shape, parameter)`` returns independent proposals of that shape and a mask of the
+    rejected ones. Small batches propose several at once, as a round's cost is then all overhead.
+    """
+    result, pending = parameter, None
+    for _ in range(_MAX_ROUNDS):
+        count = len(parameter)
+        copies = min(_MAX_PROPOSALS_AN_ENTRY, max(1, _PROPOSALS_A_ROUND // max(count, 1)))
+        proposals, rejected = propose((copies, count), parameter)
+        if copies == 1:
+            failed, chosen = rejected[0], proposals[0]
+        else:
+            failed, first = rejected.min(0)
+            chosen = proposals.gather(0, first.unsqueeze(0))[0]
+        result = chosen if pending is None else result.index_copy_(0, pending, chosen)
+        if not failed.any():
+            return result
+        again = failed.nonzero().squeeze(1)
+        parameter, pending = parameter[again], again if pending is None else pending[again]
+    raise RuntimeError(f"A rejection sampler accepted nothing in {_MAX_ROUNDS} rounds.")

@@ -1,0 +1,51 @@
+"""What the transforms onto a manifold share."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, Self, TypeVar
+
+import torch
+from torch.distributions import Transform, constraints
+
+from ..manifolds import Manifold
+from ..numerics.tensors import Shape
+
+M = TypeVar("M", bound=Manifold)
+
+
+class ManifoldTransform(Transform, ABC, Generic[M]):
+    """A map onto ``manifold`` from real tensors that end in ``free_shape``."""
+
+    def __init__(self, manifold: M, cache_size: int = 0) -> None:
+        super().__init__(cache_size=cache_size)
+        self.manifold = manifold
+
+    @property
+    @abstractmethod
+    def free_shape(self) -> torch.Size:
+        """The shape of the unconstrained form of one point."""
+
+    @property
+    def domain(self) -> constraints.Constraint:  # type: ignore[override]
+        return constraints.independent(constraints.real, len(self.free_shape))
+
+    @property
+    def codomain(self) -> constraints.Constraint:  # type: ignore[override]
+        return self.manifold.constraint
+
+    def forward_shape(self, shape: Shape) -> torch.Size:
+        return torch.Size([*shape[: len(shape) - len(self.free_shape)], *self.manifold.event_shape])
+
+    def inverse_shape(self, shape: Shape) -> torch.Size:
+        return torch.Size([*shape[: len(shape) - self.codomain.event_dim], *self.free_shape])
+
+    def with_cache(self, cache_size: int = 1) -> Self:
+        return self if cache_size == self._cache_size else type(self)(self.manifold, cache_size)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.manifold == self.manifold
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.manifold))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.manifold})"
