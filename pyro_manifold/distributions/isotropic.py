@@ -36,7 +36,7 @@ class IsotropicDistribution(ManifoldDistribution):
 
     A family has the parameter ``loc``, then one or more scalar parameters, and gives
     ``log_kernel``, which falls with distance. Its normaliser, entropy, exact draws and their
-    gradients follow. Closed forms may replace ``_distance_law`` and ``_log_kernel_at``.
+    gradients follow. Closed forms may replace ``_distance_law`` and ``_log_density``.
     """
 
     manifold: IsotropicManifold
@@ -51,47 +51,33 @@ class IsotropicDistribution(ManifoldDistribution):
     def _distance_law(self) -> RadialLaw:
         return DistanceLaw(self.manifold, self.log_kernel)
 
-    def _log_kernel_at(self, value: Tensor, loc: Tensor, *parameters: Any) -> Tensor:
-        return self.log_kernel(self.manifold.squared_distance(loc, value), *parameters)
-
     def _radial_parameters(self) -> list[Tensor]:
         # Laws of the distance work in float64: their terms can be far larger than their sums.
         return [value.double() for name, value in self._parameters.items() if name != "loc"]
 
     def _log_density(self, value: Tensor) -> Tensor:
-        log_kernel = self._log_kernel_at(
-            value, *(p.to(value.dtype) for p in self._parameters.values())
-        )
-        return log_kernel - self._distance_law.log_normalizer(*self._radial_parameters()).to(
-            value.dtype
-        )
+        loc, *parameters = (p.to(value.dtype) for p in self._parameters.values())
+        log_kernel = self.log_kernel(self.manifold.squared_distance(loc, value), *parameters)
+        log_normalizer = self._distance_law.log_normalizer(*self._radial_parameters())
+        return log_kernel - log_normalizer.to(value.dtype)
 
-    def _draw(self, shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
-        distance = self._distance_law.rsample(shape, *parameters).to(loc.dtype)
-        direction = random_direction(shape, self.manifold.dim, loc)
-        return self.manifold.from_polar(loc, distance, direction)
+    def _draw(self, sample_shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
+        def place(shape: Shape, loc: Tensor, distance: Tensor) -> Tensor:
+            direction = random_direction(shape, self.manifold.dim, loc)
+            return self.manifold.from_polar(loc, distance, direction)
+
+        shape = self._draw_shape(sample_shape)
+        operands = [loc, self._distance_law.rsample(shape, *parameters)]
+        return in_blocks(place, shape, operands, [self.event_dim, 0], self.event_shape.numel())
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         """Exact draws, with unbiased first and second derivatives in every parameter."""
-        if not (
-            torch.is_grad_enabled() and any(p.requires_grad for p in self._parameters.values())
-        ):
-            return self._draw_in_blocks(
-                sample_shape, self._parameters["loc"], *self._radial_parameters()
-            )
-        shape = self._draw_shape(sample_shape)
-        return self._draw(shape, self._parameters["loc"], *self._radial_parameters())
+        return self._draw(sample_shape, *self._parameters.values())
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        """Exact draws, in little more memory than they fill."""
-        operands = [self._parameters["loc"], *self._radial_parameters()]
-        return self._draw_in_blocks(sample_shape, *(p.detach() for p in operands))
-
-    def _draw_in_blocks(self, sample_shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
-        shape, event_dims = self._draw_shape(sample_shape), [self.event_dim] + [0] * len(parameters)
-        return in_blocks(
-            self._draw, shape, [loc, *parameters], event_dims, self.event_shape.numel()
-        )
+        """Exact draws."""
+        # torch's own method uses no_grad, which a trace does not record.
+        return self._draw(sample_shape, *(p.detach() for p in self._parameters.values()))
 
     def _entropy(self) -> Tensor:
         law, parameters = self._distance_law, self._radial_parameters()

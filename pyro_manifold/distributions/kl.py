@@ -1,9 +1,9 @@
 """Kullback-Leibler divergences, registered with torch."""
 
 import torch
-from pyro.distributions import Delta, MaskedDistribution
+from pyro.distributions import Delta, Independent, MaskedDistribution
 from torch import Tensor
-from torch.distributions import Distribution, Independent, register_kl
+from torch.distributions import Distribution, register_kl
 
 from .base import ManifoldDistribution
 from .uniform import Uniform

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ..constraints import require
+from ..numerics.blocks import in_blocks
 from ..numerics.random import uniform
 from ..numerics.tensors import (
     Shape,
@@ -111,7 +112,15 @@ class Mixture(ManifoldDistribution):
         return self.components._log_density(value.unsqueeze(-1 - self.event_dim))
 
     def _log_density(self, value: Tensor) -> Tensor:
-        return (self._component_log_densities(value) + self._log_weights()).logsumexp(-1)
+        log_weights = self._log_weights()
+
+        def score(_: Shape, points: Tensor) -> Tensor:
+            return (self._component_log_densities(points) + log_weights).logsumexp(-1)
+
+        shape = leading_shape(value, self.event_dim)
+        if log_weights.dim() > 1 or len(self.components.batch_shape) > 1:
+            return score(shape, value)
+        return in_blocks(score, shape, [value], [self.event_dim], self.components.batch_shape[0])
 
     @property
     def has_rsample(self) -> bool:

@@ -58,8 +58,11 @@ class VonMisesFisher(IsotropicDistribution):
     def _distance_law(self) -> PolarAngle:
         return PolarAngle(self.manifold.dim + 1)
 
-    def _log_kernel_at(self, value: Tensor, loc: Tensor, concentration: Tensor) -> Tensor:
-        return -concentration * self.manifold.versine(value, loc)
+    def _log_density(self, value: Tensor) -> Tensor:
+        loc, kappa = self._parameters.values()
+        if loc.dtype != value.dtype:
+            loc, kappa = loc.to(value.dtype), kappa.to(value.dtype)
+        return self._distance_law.log_density(self.manifold.versine(value, loc), kappa)
 
     def _unit_loc_and_kappa(self) -> tuple[Tensor, Tensor]:
         """Both in float64, for sums whose terms cancel."""

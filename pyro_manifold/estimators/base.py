@@ -24,14 +24,22 @@ def fits(family: Any) -> Callable[[Estimator], Estimator]:
     return attach
 
 
+def nonempty(points: TensorLike) -> Tensor:
+    """A data set as a tensor."""
+    (data,) = promote(points)
+    if data.numel() == 0:
+        raise ValueError(f"points has shape {tuple(data.shape)}, so there are no points to fit.")
+    return data
+
+
 def checked_weights(manifold: Manifold, points: Tensor, weights: TensorLike | None) -> Tensor:
     """Check a data set, and return float64 weights that sum to one over its last batch axis."""
     manifold.check_shape("points", points)
     shape = leading_shape(points, len(manifold.event_shape))
-    if not shape or shape[-1] == 0:
+    if not shape:
         raise ValueError(
-            f"points has shape {tuple(points.shape)}, which holds no points to fit. Pass one or "
-            f"more, stacked in the shape {('n', *manifold.event_shape)}."
+            f"points has shape {tuple(points.shape)}, which is a single point. Pass the data "
+            "stacked on an axis in front of that."
         )
     manifold.check_points("points", points)
     equal = points.new_ones(shape[-1], dtype=torch.float64)

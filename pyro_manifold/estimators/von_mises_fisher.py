@@ -4,8 +4,10 @@ import torch
 
 from ..distributions.von_mises_fisher import VonMisesFisher, polar_form, sphere_of
 from ..numerics.polar_angle import PolarAngle
-from ..numerics.tensors import TensorLike, first_failure, norm, promote
-from .base import checked_weights, fits
+from ..numerics.tensors import TensorLike, first_failure, norm
+from .base import checked_weights, fits, nonempty
+
+_SUM_ROUNDING = 1e-11  # above the angle by which a long float64 sum of equal points misses them
 
 
 @fits(VonMisesFisher)
@@ -20,9 +22,9 @@ def fit(
 
     Example:
         >>> VonMisesFisher.fit([[1.0, 0.0, 0.0], [0.8, 0.6, 0.0], [0.8, 0.0, 0.6]]).concentration
-        tensor(11.3188)
+        tensor(11.3190)
     """
-    (data,) = promote(points)
+    data = nonempty(points)
     sphere = sphere_of("points", data)
     shares = checked_weights(sphere, data, weights)
     precise = data.double()
@@ -42,6 +44,3 @@ def fit(
         )
     concentration = PolarAngle(sphere.dim + 1).concentration(mean_cosine / mean_versine)
     return cls(loc.to(data.dtype), concentration.to(data.dtype))
-
-
-_SUM_ROUNDING = 1e-11  # above the angle by which summing 1e8 equal float64 points can miss them

@@ -164,7 +164,8 @@ class OnManifold(Constraint):
 
     def fits(self, value: Tensor) -> bool:
         """Whether ``value`` ends in the shape of a point."""
-        return shape_of(value)[max(0, value.dim() - self.event_dim) :] == self.manifold.event_shape
+        shape = self.manifold.event_shape
+        return shape_of(value)[max(0, value.dim() - len(shape)) :] == shape
 
     def check(self, value: Tensor) -> Tensor:
         return (self.manifold.deviation(value) <= TOLERANCE) & self.fits(value)

@@ -1,6 +1,7 @@
 """Euclidean space."""
 
 import math
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -8,6 +9,7 @@ from .base import Dimensioned, IsotropicManifold
 from .flat import FlatManifold, log_flat_shell_area
 
 
+@dataclass(frozen=True, repr=False)
 class Euclidean(Dimensioned, FlatManifold, IsotropicManifold):
     """Flat space. A point has shape ``(dim,)``.
 

@@ -1,6 +1,7 @@
 """The round unit sphere."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from .base import CompactManifold, Dimensioned, IsotropicManifold
 from .flat import log_flat_shell_area
 
 
+@dataclass(frozen=True, repr=False)
 class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
     """The sphere of dimension ``dim``. A point is a unit vector, of shape ``(dim + 1,)``.
 
@@ -22,8 +24,8 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
 
     Example:
         >>> x, y, _ = torch.eye(3)
-        >>> Sphere(2).log(x, y)
-        tensor([0.0000, 1.5708, 0.0000])
+        >>> Sphere(2).distance(x, y)
+        tensor(1.5708)
     """
 
     injectivity_radius = math.pi
@@ -45,7 +47,7 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
         return log_unit_sphere_area(self.dim)
 
     def deviation(self, x: Tensor) -> Tensor:
-        return (torch.linalg.vector_norm(x, dim=-1) - 1).abs()
+        return (torch.linalg.vector_norm(x, dim=-1) - 1.0).abs()
 
     def project(self, x: Tensor) -> Tensor:
         # Scaling first keeps the squares of very small or large entries in range.
@@ -103,32 +105,40 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
         return log_flat_shell_area(self.dim, r.sin())
 
     def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
-        return _combine(x, 0.0, 1.0, coordinates)
+        return _Frame(x).vector(coordinates)
 
     def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
-        sign, rest = _sign(x), x[..., 1:]
-        along = (dot(x, v) + sign * v[..., :1]) / (1 + sign * x[..., :1])
-        return v[..., 1:] - along * rest
+        return _Frame(x).coordinates(v)
 
     def from_polar(self, x: Tensor, r: Tensor, direction: Tensor) -> Tensor:
         return _FromPolar(self)(x, r, direction)
 
 
-def _sign(x: Tensor) -> Tensor:
-    first = x[..., :1].detach()
-    return torch.ones_like(first).copysign(first)
+def _split(x: Tensor) -> tuple[Tensor, ...]:
+    return x.split_with_sizes((1, x.size(-1) - 1), -1)
 
 
-def _combine(x: Tensor, a: Tensor | float, b: Tensor | float, coordinates: Tensor) -> Tensor:
-    """``a`` times ``x`` plus ``b`` times the tangent vector with these coordinates.
+class _Frame:
+    """The other axes' images under the Householder reflection that takes the first axis to ∓x.
 
-    The frame is the image of the other axes under the Householder reflection that takes the first
-    axis to ±x. The sign that avoids cancellation leaves no special point.
+    Choosing the sign that avoids cancellation leaves no special point.
     """
-    sign, first, rest = _sign(x), x[..., :1], x[..., 1:]
-    along = b * dot(rest, coordinates)
-    tail = torch.addcmul(b * coordinates, a - along / (1 + sign * first), rest)
-    return torch.cat([a * first - sign * along, tail], -1)
+
+    def __init__(self, x: Tensor) -> None:
+        self.first, self.rest = _split(x)
+        one = x.new_ones(())
+        self.sign = one.copysign(self.first)
+        self.scale = torch.addcmul(one, self.sign, self.first)
+
+    def vector(self, coordinates: Tensor) -> Tensor:
+        along = dot(self.rest, coordinates).neg()
+        tail = torch.addcmul(coordinates, along / self.scale, self.rest)
+        return torch.cat([self.sign * along, tail], -1)
+
+    def coordinates(self, v: Tensor) -> Tensor:
+        first, rest = _split(v)
+        along = dot(self.rest, rest) / self.scale + self.sign * first
+        return rest - along * self.rest
 
 
 class _FromPolar(FastPath):
@@ -141,17 +151,18 @@ class _FromPolar(FastPath):
     def forward(self, x: Tensor, r: Tensor, direction: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         length, r = norm(x), r.unsqueeze(-1)
         x, cosine, sine = x / length, r.cos(), r.sin()
-        y = _combine(x, cosine, sine, direction)
-        return y, (x, length, cosine, sine, direction, y)
+        tangent = _Frame(x).vector(direction)
+        y = (sine * tangent).addcmul_(cosine, x)
+        return y, (x, length, cosine, sine, tangent, y)
 
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
-        x, length, cosine, sine, direction, y = saved
+        x, length, cosine, sine, tangent, y = saved
         radial = dot(grad, x)
         grad_x = grad_r = grad_direction = None
         if needed[0]:
             grad_x = (cosine / length * grad).addcmul_(radial / length, y, value=-1)
-        if needed[1] or needed[2]:
-            tangent = self.sphere.to_coordinates(x, grad)
-            grad_r = (cosine * dot(tangent, direction) - sine * radial).squeeze(-1)
-            grad_direction = sine * tangent if needed[2] else None
+        if needed[1]:
+            grad_r = (cosine * dot(grad, tangent)).addcmul_(sine, radial, value=-1).squeeze(-1)
+        if needed[2]:
+            grad_direction = sine * _Frame(x).coordinates(grad)
         return grad_x, grad_r, grad_direction

@@ -38,6 +38,7 @@ class Angles(FlatManifold, CompactManifold):
         return self.project(torch.atan2(z[..., 1], z[..., 0]))
 
 
+@dataclass(frozen=True, repr=False)
 class Torus(Dimensioned, Angles):
     """The product of ``dim`` circles. A point is a vector of angles, of shape ``(dim,)``.
 

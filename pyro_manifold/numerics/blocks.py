@@ -4,9 +4,11 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from .fast_path import is_eager
+from .fast_path import is_eager, needs_graph
 from .tensors import Shape
 
 BLOCK_SIZE = 2**18  # numbers in the largest temporary
@@ -21,6 +23,8 @@ def in_blocks(
 ) -> Tensor:
     """Compute ``function(shape, *operands)``, whose result has leading axes ``shape``.
 
+    A graph would keep every block's temporaries, so operands that need one are not split.
+
     Args:
         function: treats the entries of the batch independently.
         shape: the batch shape, to which the operands' leading axes broadcast.
@@ -29,18 +33,28 @@ def in_blocks(
         width: the numbers that ``function`` holds at once for each entry.
     """
     entries = max(1, BLOCK_SIZE // width)
-    if math.prod(shape) <= entries or not is_eager(*operands):
+    if not is_eager(*operands) or math.prod(shape) <= entries or needs_graph(*operands):
         return function(shape, *operands)
+    # glibc keeps free heap up to twice the largest block it has seen freed. Without this one, it
+    # returns each block's temporaries to the system and faults them in again, a third of the time.
+    torch.empty(8 * BLOCK_SIZE, dtype=torch.float64, device="cpu")
     dims = event_dims or [0] * len(operands)
     result = None
     for tile in _tiles(shape, entries):
         parts = (_part(operand, tile, dim) for operand, dim in zip(operands, dims, strict=True))
         block = function(tuple(axis.stop - axis.start for axis in tile), *parts)
         if result is None:
-            result = block.new_empty((*shape, *block.shape[len(shape) :]))
+            result = _allocate((*shape, *block.shape[len(shape) :]), block)
         result[tile] = block
     assert result is not None
     return result
+
+
+def _allocate(shape: Shape, like: Tensor) -> Tensor:
+    if not like.is_cpu:
+        return like.new_empty(shape)
+    # NumPy asks the system for huge pages, which are several times faster to fill the first time.
+    return torch.from_numpy(np.empty(shape, like.detach().numpy().dtype))
 
 
 def _tiles(shape: Shape, entries: int) -> Iterator[tuple[slice, ...]]:

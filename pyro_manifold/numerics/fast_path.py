@@ -25,6 +25,11 @@ def is_eager(*tensors: Tensor) -> bool:
     )
 
 
+def needs_graph(*tensors: Tensor) -> bool:
+    """Whether autograd would record an operation on these tensors."""
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+
+
 class FastPath(ABC):
     """A function with a short hand-written backward pass.
 
@@ -43,17 +48,24 @@ class FastPath(ABC):
 
     @abstractmethod
     def backward(self, *grad_needed_saved: Any) -> Gradients:
-        """Given the output's gradient, a flag for each input and the saved tensors."""
+        """The inputs' gradients, from the output's, a flag for each input and the saved tensors.
+
+        Autograd sums each to its input's shape and casts it to that dtype.
+        """
 
     def evaluate(self, *inputs: Any) -> Tensor:
         """The value alone, for when no gradient is wanted."""
         return self.forward(*inputs)[0]
 
+    def as_node(self, *inputs: Tensor) -> Tensor:
+        """The value, recorded as one node of the graph."""
+        return _FastNode.apply(self, *inputs)
+
     def __call__(self, *inputs: Tensor) -> Tensor:
         if not is_eager(*inputs):
             return self.formula(*inputs)
-        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
-            return _FastNode.apply(self, *inputs)
+        if needs_graph(*inputs):
+            return self.as_node(*inputs)
         return self.evaluate(*inputs)
 
 

@@ -1,6 +1,7 @@
 """Piecewise polynomial tables of smooth functions on the half-line."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 import torch
@@ -35,14 +36,21 @@ def tabulate(
 
 
 def interpolate(table: Tensor, position: Tensor) -> Tensor:
-    """Evaluate a table at positions ≥ 0, with the functions on a new first axis.
+    """Evaluate a table at positions ≥ 0, with the functions on a new last axis.
 
     Differentiable, and free of branches on the positions, so a trace of it holds everywhere.
     """
     flat = position.reshape(-1)
-    cell = flat.detach().long().clamp(0, table.size(-1) - 1)
+    cell = flat.long().clamp(0, table.size(-1) - 1)
     offset = flat - cell
-    *lower, value = table.index_select(-1, cell).unbind(1)
+    *lower, value = table.gather(-1, cell.expand(*table.shape[:2], -1)).unbind(1)
     for coefficient in reversed(lower):
         value = torch.addcmul(coefficient, value, offset)
-    return value.view(table.shape[:1] + position.shape)
+    return value.T.view(*position.shape, table.size(0))
+
+
+def interpolate_number(table: Tensor, position: float) -> list[float]:
+    """``interpolate`` at one finite position, in Python floats, which is several times faster."""
+    cell = min(int(position), table.size(-1) - 1)
+    offset, rows = position - cell, table[..., cell].tolist()
+    return [reduce(lambda value, c: value * offset + c, reversed(row)) for row in rows]

@@ -14,18 +14,18 @@ import torch
 from torch import Tensor
 
 from .blocks import in_blocks
-from .fast_path import FastPath, Gradients, constant
-from .interpolation import interpolate, tabulate
+from .fast_path import FastPath, Gradients, constant, is_eager, needs_graph
+from .interpolation import interpolate, interpolate_number, tabulate
 from .quadrature import gauss_legendre
 from .radial import RadialLaw, log_unit_sphere_area
 from .random import rejection_sample, uniform
 from .tensors import Shape
 
-_CELLS_A_UNIT = 16
-_CELLS = 40 * _CELLS_A_UNIT  # past e^40 the asymptote is exact to rounding
+_CELLS_A_UNIT = 16.0
+_CELLS = int(40 * _CELLS_A_UNIT)  # past e^40 the asymptote is exact to rounding
 _TABLE_WIDTH = 16
-_TAIL_NODES = 24
-_TAIL_WIDTHS = 12.0
+_TAIL_NODES = 20
+_TAIL_WIDTHS = 10.0
 _MAX_SOLVER_STEPS = 100
 
 
@@ -37,15 +37,15 @@ class PolarAngle(RadialLaw):
     upper = math.pi
 
     def log_weight(self, r: Tensor, kappa: Tensor) -> Tensor:
-        return self._log_shape(r, _versine(r), kappa) + log_unit_sphere_area(self.length - 2)
-
-    def _log_shape(self, r: Tensor, versine: Tensor, kappa: Tensor) -> Tensor:
-        if self.length == 2:
-            return -kappa * versine
-        return torch.addcmul((self.length - 2) * r.sin().log(), kappa, versine, value=-1)
+        log_area = torch.xlogy(self.length - 2, r.sin()) + log_unit_sphere_area(self.length - 2)
+        return log_area - kappa * _versine(r)
 
     def log_normalizer(self, kappa: Tensor) -> Tensor:
-        return _LogNormalizer(self)(kappa)
+        return self._look_up(kappa)[0]
+
+    def log_density(self, versine: Tensor, kappa: Tensor) -> Tensor:
+        """Of a point whose angle has this versine, against surface area, in the inputs' dtype."""
+        return _LogDensity(self)(versine, kappa)
 
     def mean_cosine(self, kappa: Tensor) -> Tensor:
         """A = E cos θ, to full relative precision."""
@@ -69,10 +69,15 @@ class PolarAngle(RadialLaw):
     def _look_up(self, kappa: Tensor) -> tuple[Tensor, ...]:
         """The log normaliser, and A / (κ (1 − A))."""
         table = _table(self.length, kappa.device)
+        if is_eager(kappa) and kappa.dim() == 0 and kappa.is_cpu and not needs_graph(kappa):
+            number = kappa.item() * (2 / self.length)
+            if 0 <= number < math.inf:
+                values = interpolate_number(table, math.log1p(number) * _CELLS_A_UNIT)
+                return tuple(kappa.new_full((), value) for value in values)
 
         def look_up(_: Shape, kappa: Tensor) -> Tensor:
             position = torch.log1p(kappa * (2 / self.length)) * _CELLS_A_UNIT
-            return interpolate(table, position).movedim(0, -1)
+            return interpolate(table, position)
 
         return in_blocks(look_up, kappa.shape, [kappa], width=_TABLE_WIDTH).unbind(-1)
 
@@ -82,58 +87,73 @@ class PolarAngle(RadialLaw):
 
     def _draw_by_inversion(self, shape: Shape, kappa: Tensor) -> Tensor:
         """For d = 3, sin²(θ/2) is an exponential variable truncated to [0, 1]."""
-        rate = -2 * kappa - 1e-200  # the shift changes no digit, and avoids 0/0 at κ = 0
+        rate = kappa * -2.0 - 1e-200  # the shift changes no digit, and avoids 0/0 at κ = 0
         haversine = uniform(shape, kappa).mul_(rate.expm1()).log1p_().div_(rate)
-        return haversine.sqrt_().asin_().mul_(2)
+        return haversine.sqrt_().asin_().mul_(2.0)
 
     def _draw_by_rejection(self, shape: Shape, kappa: Tensor) -> Tensor:
         """Wood's sampler, which scales tan(θ/2) of a uniform point by √b; it accepts over 65%.
 
         Written in the uniform point's cosine, its test has no term that grows with κ.
         """
-        ratio = kappa * (2 / (self.length - 1))
-        root = torch.hypot(ratio, torch.ones_like(ratio))
-        pull = ratio / (1 + root)  # (1 − b) / (1 + b), for b = 1 / (ratio + root)
+        half = (self.length - 1) / 2
+        root = torch.hypot(kappa, kappa.new_full((), half))
+        pull = kappa / (root + half)  # (1 − b) / (1 + b), for b = half / (κ + root)
         cosine = rejection_sample(self._propose, pull.expand(shape).reshape(-1)).view(shape)
-        return ((1 - cosine) / ((1 + cosine) * (ratio + root))).sqrt_().atan_().mul_(2)
+        # cot²(θ/2) = (1 + cosine) / (b (1 − cosine))
+        negative_inverse_b = (kappa + root).mul_(-1 / half)
+        return (cosine + 1.0).div_(cosine - 1.0).mul_(negative_inverse_b).rsqrt_().atan_().mul_(2.0)
 
     def _propose(self, shape: Shape, pull: Tensor) -> tuple[Tensor, Tensor]:
-        level, turn, radial = uniform((3, *shape), pull)
+        level, turn, radial = uniform((3, *shape), pull).unbind()
         # One coordinate of a uniform point, through its projection onto a plane (Ulrich).
         cosine = turn.mul_(math.pi).cos_()
         if self.length > 2:
-            cosine.mul_(radial.log_().mul_(2 / (self.length - 2)).expm1_().neg_().sqrt_())
+            cosine.div_(radial.log_().mul_(2 / (self.length - 2)).expm1_().neg_().rsqrt_())
         q = pull * cosine
-        log_acceptance = (q / (1 + q)).sub_(q.log1p()).mul_(self.length - 1)
-        return cosine, level.log_() > log_acceptance
+        log_acceptance = q.log1p().addcdiv_(q, q + 1.0, value=-1).mul_(1.0 - self.length)
+        return cosine, level > log_acceptance.exp_()
 
     def velocity(self, r: Tensor, kappa: Tensor) -> Tensor:
         # The general method with the score in closed form, and no search for the window: the
-        # law's width is about 1 / √(κ + d).
-        mean, versine = self.mean_versine(kappa), _versine(r)
-        reach = _TAIL_WIDTHS * (kappa + self.length).rsqrt()
-        end = (r + torch.copysign(reach, versine - mean)).detach().clamp(0, math.pi)
-        length = end - r
-        tail, weights = gauss_legendre(r, length, _TAIL_NODES)
-        tail_versine = _versine(tail)
-        log_ratio = self._log_shape(tail, tail_versine, kappa) - self._log_shape(r, versine, kappa)
-        integral = (log_ratio.exp() * (mean - tail_versine) * weights).sum(0) * length
-        return integral.unsqueeze(-1)
+        # law's width is about 1 / √(κ + d). It works in half angles, and in h = sin²(θ/2).
+        mean = self.mean_versine(kappa)
+        start = r * 0.5
+        reach = (kappa + float(self.length)).rsqrt()
+        h = start.sin().square()
+        inward = reach.copysign(mean.sub(h, alpha=2))
+        end = start.sub(inward, alpha=_TAIL_WIDTHS / 2).detach().clamp(0.0, math.pi / 2)
+        length = end - start
+        tail, weights = gauss_legendre(start, length, _TAIL_NODES)
+        tail_h = tail.sin().square()
+        log_ratio = (h - tail_h) * (kappa + kappa)
+        if self.length > 2:  # sin² θ = 4 h (1 − h)
+            area = torch.addcmul(tail_h, tail_h, tail_h, value=-1) / h.addcmul(h, h, value=-1)
+            log_ratio = log_ratio.add(area.log(), alpha=self.length / 2 - 1)
+        mean_flux = (log_ratio.exp() * mean.sub(tail_h, alpha=2) * weights).sum(0)
+        return (mean_flux * (length + length)).unsqueeze(-1)
 
 
-class _LogNormalizer(FastPath):
+class _LogDensity(FastPath):
     def __init__(self, law: PolarAngle) -> None:
         self.law = law
 
-    def formula(self, kappa: Tensor) -> Tensor:
-        return self.law._look_up(kappa)[0]
+    def formula(self, versine: Tensor, kappa: Tensor) -> Tensor:
+        return self.forward(versine, kappa)[0]
 
-    def forward(self, kappa: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        log_normalizer, odds_a_kappa = self.law._look_up(kappa)
-        return log_normalizer.clone(), (kappa, odds_a_kappa)
+    def forward(self, versine: Tensor, kappa: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        log_normalizer, odds_a_kappa = self.law._look_up(kappa.double())
+        peak = log_normalizer.neg().to(versine.dtype)
+        return torch.addcmul(peak, kappa, versine, value=-1), (versine, kappa, odds_a_kappa)
 
-    def backward(self, grad: Tensor, needed: Any, kappa: Tensor, odds_a_kappa: Tensor) -> Gradients:
-        return (-grad * _mean_versine(kappa, odds_a_kappa),)
+    def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
+        versine, kappa, odds_a_kappa = saved
+        return (
+            grad * -kappa if needed[0] else None,
+            grad * (_mean_versine(kappa, odds_a_kappa).to(grad.dtype) - versine)
+            if needed[1]
+            else None,
+        )
 
 
 def _versine(angle: Tensor) -> Tensor:
@@ -142,7 +162,7 @@ def _versine(angle: Tensor) -> Tensor:
 
 
 def _mean_versine(kappa: Tensor, odds_a_kappa: Tensor) -> Tensor:
-    return (1 + kappa * odds_a_kappa).reciprocal()
+    return (kappa * odds_a_kappa + 1.0).reciprocal()
 
 
 @constant

@@ -2,8 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -27,7 +26,8 @@ class RadialLaw(ABC):
 
     A subclass gives ``log_weight``, and quadrature on a window around the peak gives the rest.
     Closed forms may replace any method. The parameters are arguments of every method: float64
-    tensors that broadcast against each other and against the distance ``r``.
+    tensors that broadcast against each other and against the distance ``r``. Only ``rsample``
+    works in the parameters' own dtype.
     """
 
     upper: float
@@ -83,7 +83,7 @@ class RadialLaw(ABC):
 
     def sample(self, shape: Shape, *parameters: Tensor) -> Tensor:
         """Exact draws without a gradient; the parameters broadcast to ``shape``."""
-        return untraced(partial(self._draw, shape), *parameters)
+        return untraced(lambda *fixed: self._draw(shape, *_doubles(fixed)), *parameters)
 
     def _draw(self, shape: Shape, *parameters: Any) -> Tensor:
         return in_blocks(self._invert_cdf, shape, parameters, width=_NODES)
@@ -141,26 +141,37 @@ class _Quantile(FastPath):
     def __init__(self, law: RadialLaw) -> None:
         self.law = law
 
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        # The formula differentiates log_weight, which a trace cannot record.
+        return self.as_node(*inputs) if torch.jit.is_tracing() else super().__call__(*inputs)
+
     def formula(self, r: Tensor, *parameters: Tensor) -> Tensor:
         # One midpoint step along dr = velocity · dθ, of a length that is zero in value only.
-        fixed = [p.detach() for p in parameters]
-        steps = [p - at for p, at in zip(parameters, fixed, strict=True)]
-        step = torch.stack(torch.broadcast_tensors(*steps), -1)
-        halfway = r + (self.law.velocity(r, *fixed) * step).sum(-1) / 2
-        middle = [at + change / 2 for at, change in zip(fixed, steps, strict=True)]
-        return r + (self.law.velocity(halfway, *middle) * step).sum(-1)
+        fixed = [p.detach().double() for p in parameters]
+        steps = [p - at for p, at in zip(_doubles(parameters), fixed, strict=True)]
+
+        def move(r: Tensor, at: Sequence[Tensor]) -> Tensor:
+            velocity = self.law.velocity(r, *at)
+            return (velocity * torch.stack(torch.broadcast_tensors(*steps), -1)).sum(-1)
+
+        middle = [at + step / 2 for at, step in zip(fixed, steps, strict=True)]
+        return (r + move(r + move(r, fixed) / 2, middle)).to(parameters[0].dtype)
 
     def forward(self, r: Tensor, *parameters: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        return r.clone(), (r, *parameters)
+        return r.to(parameters[0].dtype, copy=True), (r, *parameters)
 
     def evaluate(self, r: Tensor, *parameters: Tensor) -> Tensor:
-        return r
+        return r.to(parameters[0].dtype)
 
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
         velocity = in_blocks(
-            lambda _, *block: self.law.velocity(*block), grad.shape, saved, width=_NODES
+            lambda _, *block: self.law.velocity(*_doubles(block)), grad.shape, saved, width=_NODES
         )
-        return None, *(grad.unsqueeze(-1) * velocity).unbind(-1)
+        return None, *(grad * slope for slope in velocity.unbind(-1))
+
+
+def _doubles(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [tensor.double() for tensor in tensors]
 
 
 def log_unit_sphere_area(dim: int) -> float:

@@ -9,7 +9,7 @@ from torch import Tensor
 from .tensors import Shape, norm
 
 _MAX_ROUNDS = 200
-_PROPOSALS_A_ROUND = 2048
+_PROPOSALS_A_ROUND = 1536
 _MAX_PROPOSALS_AN_ENTRY = 16
 _BOX_MULLER_ABOVE = 2048
 
@@ -28,10 +28,10 @@ def standard_normal(shape: Shape, like: Tensor) -> Tensor:
     # tensors is vectorised.
     draws = uniform((2, (count + 1) // 2), like)
     first, second = draws[0], draws[1]
-    radius = (1 - first).log_().mul_(-2).sqrt_()
+    inverse_radius = first.neg().log1p_().mul_(-2.0).rsqrt_()
     first.copy_(second.mul_(2 * math.pi)).cos_()
     second.sin_()
-    return draws.mul_(radius).view(-1)[:count].view(shape)
+    return draws.div_(inverse_radius).view(-1)[:count].view(shape)
 
 
 def random_direction(shape: Shape, dim: int, like: Tensor) -> Tensor:
@@ -55,17 +55,17 @@ def rejection_sample(
     """
     result, pending = parameter, None
     for _ in range(_MAX_ROUNDS):
-        count = len(parameter)
+        count = parameter.size(0)
         copies = min(_MAX_PROPOSALS_AN_ENTRY, max(1, _PROPOSALS_A_ROUND // max(count, 1)))
         proposals, rejected = propose((copies, count), parameter)
         if copies == 1:
             failed, chosen = rejected[0], proposals[0]
         else:
-            failed, first = rejected.min(0)
-            chosen = proposals.gather(0, first.unsqueeze(0))[0]
+            first = rejected.view(torch.uint8).argmin(0, keepdim=True)
+            failed, chosen = rejected.gather(0, first), proposals.gather(0, first).view(-1)
         result = chosen if pending is None else result.index_copy_(0, pending, chosen)
         if not failed.any():
             return result
-        again = failed.nonzero().squeeze(1)
+        again = failed.view(-1).nonzero().view(-1)
         parameter, pending = parameter[again], again if pending is None else pending[again]
     raise RuntimeError(f"A rejection sampler accepted nothing in {_MAX_ROUNDS} rounds.")

@@ -6,12 +6,14 @@ take the square s, in which they are analytic, and use their Taylor series where
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .fast_path import FastPath, Gradients
+
 _SERIES_BELOW = 0.01
-_ORDERS = range(8)
 
 
 def near_zero(s: Tensor, exact: Callable[[Tensor], Tensor], taylor: Sequence[float]) -> Tensor:
@@ -26,8 +28,8 @@ def near_zero(s: Tensor, exact: Callable[[Tensor], Tensor], taylor: Sequence[flo
 
 
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
-_ASINC = [math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in _ORDERS]
-_DECAY = [(-1) ** k / math.factorial(k + 1) for k in _ORDERS]
+_ASINC = [math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in range(8)]
+_LOG_DECAY = [0, -1 / 2, 1 / 24, 0, -1 / 2880, 0, 1 / 181440]
 
 
 def sinc_sqrt(s: Tensor) -> Tensor:
@@ -45,6 +47,28 @@ def asinc_sqrt(s: Tensor) -> Tensor:
     return near_zero(s, lambda s: s.sqrt().asin() / s.sqrt(), _ASINC)
 
 
-def mean_decay(s: Tensor) -> Tensor:
-    """(1 − exp(−s)) / s."""
-    return near_zero(s, lambda s: -torch.expm1(-s) / s, _DECAY)
+class _LogMeanDecay(FastPath):
+    def formula(self, s: Tensor) -> Tensor:
+        return near_zero(s, _log_mean_decay, _LOG_DECAY)
+
+    def forward(self, s: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        return _log_mean_decay(s).masked_fill_(s == 0.0, 0.0), (s,)
+
+    def backward(self, grad: Tensor, needed: Any, s: Tensor) -> Gradients:
+        return (grad * log_mean_decay_slope(s),)
+
+
+def _log_mean_decay(s: Tensor) -> Tensor:
+    negative = s.neg()
+    return (negative.expm1() / negative).log()
+
+
+log_mean_decay = _LogMeanDecay()
+"""log((1 − exp(−s)) / s)."""
+
+
+def log_mean_decay_slope(s: Tensor) -> Tensor:
+    """The derivative of ``log_mean_decay``, for backward passes."""
+    # The two reciprocals cancel below this point, where the series' next term is s³ / 720.
+    small = s < 5 * torch.finfo(s.dtype).eps ** 0.25
+    return torch.where(small, s / 12.0 - 0.5, s.expm1().reciprocal() - s.reciprocal())

@@ -44,7 +44,7 @@ def _cast(value: Any, dtype: torch.dtype, device: torch.device | None) -> Tensor
 
 def shape_of(tensor: Tensor) -> torch.Size:
     """The shape as Python integers; under ``torch.jit.trace``, ``tensor.shape`` holds tensors."""
-    return concrete(tensor.shape)
+    return concrete(tensor.shape) if torch.jit.is_tracing() else tensor.shape
 
 
 def concrete(shape: Shape) -> torch.Size:

@@ -14,6 +14,7 @@ from .fast_path import FastPath, Gradients, is_eager
 from .tensors import dot, norm
 
 _PAIRWISE_ABOVE = 2**14  # numbers in the broadcast difference
+_SHORT = 16
 
 
 def versine(x: Tensor, y: Tensor) -> Tensor:
@@ -42,7 +43,7 @@ class _Elementwise(FastPath):
     def forward(self, x: Tensor, y: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         x_length, y_length = norm(x), norm(y)
         chord = torch.addcdiv(x / x_length, y, y_length, value=-1)
-        result = dot(chord, chord).squeeze(-1) / 2
+        result = (chord * chord).sum(-1).mul_(0.5)
         return result, (x, y, x_length, y_length, chord, result)
 
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
@@ -65,13 +66,20 @@ class _Pairwise(FastPath):
         return _ELEMENTWISE.formula(x, y.unsqueeze(1))
 
     def forward(self, x: Tensor, y: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        x_length, y_length = norm(x), norm(y)
+        y_length = norm(y)
         y = y / y_length
-        chord = torch.cdist(y, x, compute_mode="donot_use_mm_for_euclid_dist")
+        if x.size(1) < _SHORT:
+            # vector_norm is slow on short rows, so measure them from the origin in the same pass.
+            chord, x_length = _distances(torch.cat([y, torch.zeros_like(y[:1])]), x).split(
+                [len(y), 1]
+            )
+        else:
+            chord, x_length = _distances(y, x), norm(x).T
         # By the law of cosines, which saves normalising a copy of x.
-        excess = (x_length - 1).T
-        result = chord.square_().addcmul_(excess, excess, value=-1).div_(x_length.T).mul_(0.5)
-        return result, (x, y, x_length, y_length)
+        excess = x_length - 1.0
+        chord.mul_(chord).addcmul_(excess, excess, value=-1)
+        result = torch.addcdiv(x.new_zeros(()), chord, x_length, value=0.5, out=chord)
+        return result, (x, y, x_length.T, y_length)
 
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
         x, y, x_length, y_length = saved
@@ -81,6 +89,10 @@ class _Pairwise(FastPath):
         if needed[1]:
             grad_y = _turn((grad / x_length.T) @ x, y, y_length)
         return grad_x, grad_y
+
+
+def _distances(y: Tensor, x: Tensor) -> Tensor:
+    return torch.cdist(y, x, compute_mode="donot_use_mm_for_euclid_dist")
 
 
 def _turn(pull: Tensor, unit: Tensor, length: Tensor) -> Tensor:

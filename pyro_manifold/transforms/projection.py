@@ -2,19 +2,32 @@
 
 import torch
 from torch import Tensor
+from torch.distributions import Transform
 
-from ..manifolds import CompactManifold
+from ..manifolds import CompactManifold, Manifold
 from ..numerics.fast_path import is_eager
 from ..numerics.random import standard_normal
 from ..numerics.tensors import first_failure
 from .base import ManifoldTransform
+from .density import density_transform
+
+_START_SCATTER = 0.05
+
+
+def parameter_transform(manifold: Manifold) -> Transform:
+    """What ``transform_to`` returns."""
+    if isinstance(manifold, CompactManifold):
+        return Projection(manifold)
+    return density_transform(manifold)
 
 
 class Projection(ManifoldTransform[CompactManifold]):
     """The nearest point of the manifold. It has no seam or pole for an optimiser to meet.
 
     Every point is equally near to zero, so zero gives a random one. Pyro's default initialisers
-    ask for the image of zero, and mixture components that start at one point never part.
+    ask for the image of zero, and mixture components that start at one point never part. The
+    points lie around the centre of the density transform, since a Gaussian guide that starts
+    elsewhere can stall behind a chart's pole.
     """
 
     @property
@@ -23,7 +36,9 @@ class Projection(ManifoldTransform[CompactManifold]):
 
     def _call(self, x: Tensor) -> Tensor:
         if not x.requires_grad and is_eager(x) and not x.any():
-            x = standard_normal(x.shape, x)
+            chart = density_transform(self.manifold)
+            noise = standard_normal(chart.inverse_shape(self.forward_shape(x.shape)), x)
+            return chart(_START_SCATTER * noise)
         return self.manifold.from_ambient(x)
 
     def _inverse(self, y: Tensor) -> Tensor:

@@ -1,0 +1,22 @@
+"""Settings for the tests and the doctests."""
+
+import hypothesis
+import pyro
+import pytest
+import torch
+
+import pyro_manifold
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+)
+hypothesis.settings.load_profile("seeded")
+torch.set_num_threads(1)  # the tests run in parallel instead
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(doctest_namespace):
+    pyro.set_rng_seed(0)
+    pyro.clear_param_store()
+    doctest_namespace.update({name: getattr(pyro_manifold, name) for name in pyro_manifold.__all__})
+    doctest_namespace["torch"] = torch

@@ -1,0 +1,22 @@
+"""Which transform with a Jacobian serves each manifold."""
+
+from functools import singledispatch
+
+from torch.distributions import Transform
+from torch.distributions.transforms import IndependentTransform, identity_transform
+
+from ..manifolds import Euclidean, Manifold, Sphere
+from ..manifolds.torus import Angles
+from .angle_cover import AngleCover
+from .sphere_chart import SphereChart
+
+
+@singledispatch
+def density_transform(manifold: Manifold) -> Transform:
+    """What ``biject_to`` returns. A manifold registers its own, and its subclasses inherit it."""
+    raise NotImplementedError(f"No transform is registered for {manifold}.")
+
+
+density_transform.register(Sphere, SphereChart)
+density_transform.register(Angles, AngleCover)
+density_transform.register(Euclidean, lambda _: IndependentTransform(identity_transform, 1))

@@ -1,0 +1,125 @@
+"""Every family has a normalised density, draws that follow it, and right derivatives."""
+
+import pytest
+import torch
+
+from .cases import both_dtypes, every_case, parametric_cases
+from .truth import Z_LIMIT, grid, z_scores
+
+GROUPS = 200
+draw_counts = pytest.mark.parametrize(
+    "draws", [100_000, pytest.param(2_000_000, marks=pytest.mark.long)]
+)
+
+
+def features(law, points):
+    """Smooth test functions of the first two coordinates, on a new last axis."""
+    flat = points.reshape(*points.shape[: points.dim() - law.event_dim], -1)
+    a, b = flat[..., 0], flat[..., min(1, flat.size(-1) - 1)]
+    return torch.stack([a.sin(), b.sin(), (2 * a).cos(), (3 * b).cos(), (a + 2 * b).sin()], -1)
+
+
+def expectation(law, function):
+    points, volumes = grid(law.manifold)
+    return (law.log_density(points).exp() * volumes) @ function(points)
+
+
+@every_case
+def test_integrates_to_one(case):
+    law = case.build()
+    points, volumes = grid(law.manifold)
+    assert (law.log_density(points).exp() @ volumes).item() == pytest.approx(1, abs=1e-9)
+    assert torch.equal(law.log_prob(points), law.log_density(points))
+
+
+@every_case
+@both_dtypes
+@draw_counts
+def test_draws_match_the_density(case, dtype, draws):
+    law = case.build()
+
+    def statistics(points):
+        return torch.cat([features(law, points), law.log_prob(points).unsqueeze(-1)], -1)
+
+    def worst_z(sampler):
+        sample = sampler.sample((draws,)).double()
+        return z_scores(statistics(sample), expectation(law, statistics)).max()
+
+    assert worst_z(case.build(dtype=dtype)) < Z_LIMIT
+    assert worst_z(case.wrong()) > Z_LIMIT
+
+
+def gradients(outputs, leaves):
+    """The gradient of each output, summed over groups; parameter entries on the last axis."""
+    columns = [
+        torch.autograd.grad(output.sum(), leaves, retain_graph=True)
+        for output in outputs.unbind(-1)
+    ]
+    batch = outputs.shape[:-1]
+    return [
+        torch.stack([c[i].reshape(*batch, -1) for c in columns], -1) for i in range(len(leaves))
+    ]
+
+
+@parametric_cases
+@draw_counts
+def test_rsample_gradients_are_unbiased(case, draws):
+    leaves = case.leaves()
+    law = case.build(leaves)
+    exact = gradients(expectation(law, lambda points: features(law, points)), leaves)
+    leaves = case.leaves((GROUPS,))
+    sample = case.build(leaves).rsample((draws // GROUPS,))
+    for estimate, truth in zip(
+        gradients(features(law, sample).mean(0), leaves), exact, strict=True
+    ):
+        estimate, truth = estimate[:, :2], truth[:2]  # the coordinates that every grid resolves
+        assert z_scores(estimate, truth).max() < Z_LIMIT
+        assert z_scores(estimate, 1.05 * truth).max() > Z_LIMIT
+
+
+@parametric_cases
+def test_rsample_second_derivatives_are_unbiased(case):
+    loc, spread = case.parameters
+    direction = [0.3 * torch.randn_like(loc) * (loc != 0), spread]
+
+    def curvature(step, estimate):
+        moved = [
+            p + step.reshape(step.shape + (1,) * p.dim()) * v
+            for p, v in zip(case.parameters, direction, strict=True)
+        ]
+        columns = []
+        for value in estimate(case.build(moved)).unbind(-1):
+            (slope,) = torch.autograd.grad(value.sum(), step, create_graph=True)
+            columns += torch.autograd.grad(slope.sum(), step, retain_graph=True)
+        return torch.stack(columns, -1)
+
+    steps = torch.zeros(GROUPS, dtype=torch.float64, requires_grad=True)
+    exact = curvature(steps[0], lambda law: expectation(law, lambda x: features(law, x)))
+    sampled = curvature(steps, lambda law: features(law, law.rsample((50,))).mean(0))
+    assert z_scores(sampled, exact).max() < Z_LIMIT < z_scores(sampled, 1.3 * exact).max()
+
+
+@parametric_cases
+def test_log_prob_derivatives(case):
+    law = case.build()
+    points = law.sample((3,))
+    points[0] = case.parameters[0].reshape(-1, *law.event_shape)[0]  # on top of a location
+
+    def log_prob(points, *parameters):
+        return case.build(parameters).log_prob(points)
+
+    inputs = (points.requires_grad_(), *case.leaves())
+    options = {"atol": 1e-6, "rtol": 1e-6, "fast_mode": points.numel() > 50}
+    assert torch.autograd.gradcheck(log_prob, inputs, check_forward_ad=True, **options)
+    assert torch.autograd.gradgradcheck(log_prob, inputs, **options)
+
+
+@every_case
+def test_entropy_is_exact_or_refused(case):
+    law = case.build()
+    try:
+        entropy = law.entropy()
+    except NotImplementedError:
+        assert hasattr(law, "components")  # a sum of densities has no closed form
+    else:
+        assert entropy.item() == pytest.approx(-expectation(law, law.log_prob).item(), abs=1e-8)

@@ -1,0 +1,99 @@
+import math
+import pickle
+
+import pyro
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.autograd.functional import jacobian
+from torch.distributions import biject_to, transform_to
+from torch.testing import assert_close
+
+from pyro_manifold import Circle, Sphere, Torus
+
+from .cases import both_dtypes
+from .test_geometry import every_manifold, points
+from .truth import F64, random_unit, tensor
+
+
+@every_manifold
+@pytest.mark.parametrize("registry", [biject_to, transform_to], ids=["biject_to", "transform_to"])
+def test_round_trip_and_shapes(manifold, registry):
+    transform, y = registry(manifold.constraint), points(manifold, 4, 5)
+    x = transform.inv(y)
+    assert_close(transform(x), y)
+    assert (transform.inverse_shape(y.shape), transform.forward_shape(x.shape)) == (
+        x.shape,
+        y.shape,
+    )
+    assert transform.domain.event_dim == x.dim() - 2
+    assert_close(pickle.loads(pickle.dumps(transform)).with_cache()(x), y)
+    if registry is biject_to:
+        assert transform.log_abs_det_jacobian(x, y).shape == (4, 5)
+
+
+@pytest.mark.parametrize("dim", [1, 2, 3, 49])
+@pytest.mark.parametrize("radius", [0.0, 1e-9, 0.02, 0.0999, 0.1001, 1.0, 3.0])
+def test_chart_jacobian(dim, radius):
+    chart = biject_to(Sphere(dim).constraint)
+    x = (radius * math.sqrt(dim) * random_unit(dim)).requires_grad_()
+    slope = jacobian(chart, x)
+    assert_close(chart.log_abs_det_jacobian(x, chart(x)), (slope.T @ slope).logdet() / 2)
+    assert_close(chart.inv(chart(x)), x, atol=1e-12, rtol=1e-12)
+    options = {"atol": 1e-7, "rtol": 1e-7, "fast_mode": dim > 3}
+    for function in (chart, lambda x: chart.log_abs_det_jacobian(x, None)):
+        assert torch.autograd.gradcheck(function, x, check_forward_ad=True, **options)
+        assert torch.autograd.gradgradcheck(function, x, **options)
+
+
+@both_dtypes
+@given(dim=st.integers(1, 60), radius=st.floats(0, 1e6))
+def test_chart_is_finite_everywhere(dtype, dim, radius):
+    sphere = Sphere(dim)
+    chart = biject_to(sphere.constraint)
+    x = (radius * random_unit(dim)).to(dtype).requires_grad_()
+    y = chart(x)
+    assert sphere.deviation(y) < 20 * torch.finfo(dtype).eps
+    assert torch.autograd.grad(y[0] + chart.log_abs_det_jacobian(x, y), x)[0].isfinite().all()
+    assert chart.inv(y).isfinite().all()  # at the pole too
+
+
+def test_chart_is_the_one_that_saved_guides_use():
+    """Its centre is the direction of sin(5.89 k²), and ‖x‖² = −2 log cos²(θ/2) on S²."""
+    chart = biject_to(Sphere(2).constraint)
+    centre = Sphere(2).project(tensor([math.sin(5.89 * k * k) for k in (1, 2, 3)]))
+    assert_close(chart(tensor([0, 0])), centre)
+    mirror = Sphere(2).project(centre - tensor([1, 0, 0]))
+    equator = (torch.eye(3, dtype=F64) - 2 * mirror.outer(mirror))[1:]
+    assert_close(chart(math.sqrt(2 * math.log(2)) * torch.eye(2, dtype=F64)), equator)
+
+
+def test_angle_weights_sum_to_one_over_the_turns():
+    cover = biject_to(Circle().constraint)
+    x = (
+        torch.linspace(-4, 4, 17, dtype=F64)
+        + 2 * math.pi * torch.arange(-20, 21, dtype=F64)[:, None]
+    )
+    total = cover.log_abs_det_jacobian(x, cover(x)).exp().sum(0)
+    assert_close(total, torch.ones_like(total), atol=1e-14, rtol=0)
+
+
+def test_a_subclass_of_a_manifold_inherits_its_transforms():
+    class Globe(Sphere):
+        pass
+
+    assert biject_to(Globe(2).constraint)(torch.zeros(2)).shape == (3,)
+
+
+def test_param_keeps_its_initial_value():
+    assert not pyro.param("angles", torch.zeros(2), Torus(2).constraint).any()
+    loc = pyro.param("loc", torch.tensor([0.0, 3.0, 4.0]), Sphere(2).constraint)
+    assert_close(loc, torch.tensor([0.0, 0.6, 0.8]))
+
+
+def test_param_refuses_what_has_no_direction():
+    with pytest.raises(ValueError, match=r"initial value\[1\] is zero"):
+        pyro.param("loc", torch.tensor([[1.0, 0.0], [0.0, 0.0]]), Sphere(1).constraint)
+    with pytest.raises(ValueError, match=r"shape \(2,\), but points of Sphere\(2\)"):
+        pyro.param("short", torch.ones(2), Sphere(2).constraint)
