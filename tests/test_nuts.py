@@ -82,13 +82,14 @@ class Directions:
     """The model with unknown location and concentration; picklable, for parallel chains."""
 
     def __init__(self, count):
+        self.count = count
         self.prior = dist.Gamma(2.0, 0.1)
         self.data = VonMisesFisher(unit(0, 0, 1), 20.0).sample((count,))
 
     def __call__(self):
         loc = pyro.sample("loc", Uniform(Sphere(2)))  # a float32 prior, with float64 data
         concentration = pyro.sample("concentration", self.prior)
-        with pyro.plate("data", len(self.data)):
+        with pyro.plate("data", self.count):
             pyro.sample("x", VonMisesFisher(loc, concentration), obs=self.data)
 
     def mean_concentration(self):
@@ -100,21 +101,18 @@ class Directions:
         return (kappa.log() - 0.1 * kappa + evidence).softmax(0) @ kappa
 
 
-@pytest.mark.parametrize(
-    ("count", "options"),
-    [
-        (30, {}),
-        (30, {"jit_compile": True}),
-        (30, {"chains": 2}),
-        (30, {"chains": 2, "jit_compile": True}),
-    ],
-    ids=["plain", "jit", "chains", "jit-chains"],
-)
-@pytest.mark.filterwarnings("ignore:num_chains")
-def test_location_and_concentration(count, options):
-    model = Directions(count)
+@pytest.mark.parametrize("jit_compile", [False, True])
+@pytest.mark.parametrize("chains", [1, 2])
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning:pyro.poutine.subsample_messenger")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning:torch.utils._device")
+@pytest.mark.filterwarnings("ignore:.*is multi-threaded, use of fork:DeprecationWarning")
+def test_location_and_concentration(chains, jit_compile, monkeypatch):
+    monkeypatch.setattr(torch.multiprocessing, "cpu_count", lambda: 3)  # or Pyro runs them in turn
+    model = Directions(30)
     exact = model.mean_concentration()
-    assert_mean(run(model, **options)["concentration"], exact, 1.1 * exact)
+    assert_mean(
+        run(model, 400, chains, jit_compile=jit_compile)["concentration"], exact, 1.1 * exact
+    )
 
 
 @pytest.mark.parametrize("manifold", [Circle(), Torus(2)], ids=str)
@@ -142,4 +140,4 @@ def test_a_mixture_as_a_latent():
 
     points, volumes = grid(Sphere(2))
     exact = (prior.log_prob(points) + 3 * points @ datum + volumes.log()).softmax(0) @ points[:, 0]
-    assert_mean(run(model, 800)["loc"][..., 0], exact, exact + 0.2)
+    assert_mean(run(model, 2000)["loc"][..., 0], exact, exact + 0.2)

@@ -323,3 +323,24 @@ def test_a_saved_parameter_store_opens_in_a_new_process(tmp_path):
     reloaded = autoguide.AutoNormal(model)
     reloaded()
     assert torch.equal(reloaded.median()["loc"], guide.median()["loc"])
+
+
+@pytest.mark.parametrize("count", [10, 200_000])  # the larger is scored in blocks
+def test_trace_graph_elbo_sees_through_our_functions(count):
+    """Its tensor subclass must carry both the gradient and the dependence on a discrete draw."""
+    data, gradients = random_unit(count, 3), []
+
+    def model():
+        kappa = pyro.param("kappa", tensor([1.0, 3.0])) + pyro.sample("z", dist.Bernoulli(0.5))
+        with pyro.plate("data", count):
+            pyro.sample("x", Mixture(VonMisesFisher(data[:2], kappa)), obs=data)
+
+    def guide():
+        pyro.sample("z", dist.Bernoulli(pyro.param("p", tensor(0.4))))
+
+    for estimator in (infer.Trace_ELBO, infer.TraceGraph_ELBO):
+        pyro.clear_param_store()
+        pyro.set_rng_seed(1)
+        estimator().loss_and_grads(model, guide)
+        gradients.append([pyro.param(name).grad for name in ("kappa", "p")])
+    assert_close(*gradients, atol=1e-6, rtol=1e-6)

@@ -34,7 +34,7 @@ def test_round_trip_and_shapes(manifold, registry):
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 49])
-@pytest.mark.parametrize("radius", [0.0, 1e-9, 0.02, 0.0999, 0.1001, 1.0, 3.0])
+@pytest.mark.parametrize("radius", [0.0, 1e-9, 0.04, 0.1999, 0.2001, 1.0, 6.0])
 def test_chart_jacobian(dim, radius):
     chart = biject_to(Sphere(dim).constraint)
     x = (radius * math.sqrt(dim) * random_unit(dim)).requires_grad_()
@@ -60,13 +60,13 @@ def test_chart_is_finite_everywhere(dtype, dim, radius):
 
 
 def test_chart_is_the_one_that_saved_guides_use():
-    """Its centre is the direction of sin(5.89 k²), and ‖x‖² = −2 log cos²(θ/2) on S²."""
+    """Its centre is the direction of sin(5.89 k²), and ‖x‖² = 8 log(5/4) on the equator of S²."""
     chart = biject_to(Sphere(2).constraint)
     centre = Sphere(2).project(tensor([math.sin(5.89 * k * k) for k in (1, 2, 3)]))
     assert_close(chart(tensor([0, 0])), centre)
     mirror = Sphere(2).project(centre - tensor([1, 0, 0]))
     equator = (torch.eye(3, dtype=F64) - 2 * mirror.outer(mirror))[1:]
-    assert_close(chart(math.sqrt(2 * math.log(2)) * torch.eye(2, dtype=F64)), equator)
+    assert_close(chart(math.sqrt(8 * math.log(5 / 4)) * torch.eye(2, dtype=F64)), equator)
 
 
 def test_angle_weights_sum_to_one_over_the_turns():

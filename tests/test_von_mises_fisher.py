@@ -72,8 +72,21 @@ def test_normaliser_against_the_bessel_function(d, exponent):
 @both_dtypes
 @pytest.mark.parametrize(
     ("d", "kappa"),
-    [(2, 0.0), (2, 3.0), (2, 1e6), (3, 0.0), (3, 1e-7), (3, 5.0), (3, 1e6), (4, 1.0), (5, 2.0)]
-    + [(10, 0.0), (10, 1e4), (64, 12.0), (200, 300.0)],
+    [
+        (2, 0.0),
+        (2, 3.0),
+        (2, 1e6),
+        (3, 0.0),
+        (3, 1e-7),
+        (3, 5.0),
+        (3, 1e6),
+        (4, 1.0),
+        (5, 2.0),
+        (10, 0.0),
+        (10, 1e4),
+        (64, 12.0),
+        (200, 300.0),
+    ],
 )
 def test_draws_have_the_right_angle_and_a_uniform_direction(d, kappa, dtype):
     loc, sphere = random_unit(d), Sphere(d - 1)
@@ -102,8 +115,20 @@ def test_small_batches_draw_the_same_law(batch):
 @both_dtypes
 @pytest.mark.parametrize(
     ("d", "kappa"),
-    [(2, 0.0), (2, 2.0), (3, 0.0), (3, 1e-3), (3, 1.0), (3, 1e4), (4, 30.0), (5, 2.0), (16, 10.0)]
-    + [(64, 1e3), (768, 50.0), pytest.param(4096, 5e3, marks=pytest.mark.long)],
+    [
+        (2, 0.0),
+        (2, 2.0),
+        (3, 0.0),
+        (3, 1e-3),
+        (3, 1.0),
+        (3, 1e4),
+        (4, 30.0),
+        (5, 2.0),
+        (16, 10.0),
+        (64, 1e3),
+        (768, 50.0),
+        pytest.param(4096, 5e3, marks=pytest.mark.long),
+    ],
 )
 def test_rsample_gradients(d, kappa, dtype):
     """E[x] = A μ, so its derivatives are A′ μ in κ and A (I − μμᵀ) in μ."""
@@ -116,8 +141,12 @@ def test_rsample_gradients(d, kappa, dtype):
         draws = VonMisesFisher(loc, concentration).rsample()
         by_kappa += torch.autograd.grad((draws @ mu).sum(), concentration, retain_graph=True)
         by_loc.append(torch.autograd.grad((draws @ side).sum(), loc)[0] @ side)
-    for estimates, exact in [(by_kappa, variance), (by_loc, 1 - mean_versine)]:
-        size = max(abs(exact), 1 - mean_versine < 0.01 and estimates is by_loc)
+    length = 1 - mean_versine
+    # The tests must see a bias of 3% of the size; A itself is no use as a size where it is zero.
+    for estimates, exact, size in [
+        (by_kappa, variance, variance),
+        (by_loc, length, length + 1 / d**0.5),
+    ]:
         estimates = torch.cat(estimates).double() / size
         assert z_scores(estimates, exact / size) < Z_LIMIT
         assert z_scores(estimates, exact / size - 0.03) > Z_LIMIT

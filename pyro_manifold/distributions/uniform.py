@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.distributions.constraints import Constraint
 
 from ..manifolds import CompactManifold
 from ..numerics.blocks import in_blocks
@@ -24,7 +25,7 @@ class Uniform(ManifoldDistribution):
     """
 
     manifold: CompactManifold
-    arg_constraints = {}  # noqa: RUF012
+    arg_constraints: dict[str, Constraint] = {}  # noqa: RUF012
 
     def __init__(
         self,

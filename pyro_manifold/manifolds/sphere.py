@@ -10,7 +10,7 @@ from torch import Tensor
 from ..numerics.fast_path import FastPath, Gradients
 from ..numerics.radial import log_unit_sphere_area
 from ..numerics.series import asinc_sqrt, sinc_sqrt, versine_ratio
-from ..numerics.tensors import dot, norm
+from ..numerics.tensors import TensorLike, dot, norm, promote
 from ..numerics.versine import versine
 from .base import CompactManifold, Dimensioned, IsotropicManifold
 from .flat import log_flat_shell_area
@@ -49,7 +49,10 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
     def deviation(self, x: Tensor) -> Tensor:
         return (torch.linalg.vector_norm(x, dim=-1) - 1.0).abs()
 
-    def project(self, x: Tensor) -> Tensor:
+    def project(self, x: TensorLike) -> Tensor:
+        """Scale vectors, which may be arrays or lists, to length one. Zero gives NaN."""
+        (x,) = promote(x)
+        self.check_shape("x", x)
         # Scaling first keeps the squares of very small or large entries in range.
         x = x / x.detach().abs().amax(-1, keepdim=True)
         return x / norm(x)

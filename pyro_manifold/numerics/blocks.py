@@ -43,6 +43,8 @@ def in_blocks(
     for tile in _tiles(shape, entries):
         parts = (_part(operand, tile, dim) for operand, dim in zip(operands, dims, strict=True))
         block = function(tuple(axis.stop - axis.start for axis in tile), *parts)
+        if not is_eager(block):  # from a tensor that function holds; a copy would lose its type
+            return function(shape, *operands)
         if result is None:
             result = _allocate((*shape, *block.shape[len(shape) :]), block)
         result[tile] = block

@@ -13,6 +13,8 @@ from torch.autograd import forward_ad
 Gradients = Sequence[Tensor | None]
 Builder = TypeVar("Builder", bound=Callable[..., Any])
 
+_PLAIN = {Tensor, torch.nn.Parameter}  # not the subclass by which TraceGraph_ELBO tracks provenance
+
 
 def is_eager(*tensors: Tensor) -> bool:
     """Whether plain tensors meet plain autograd: no tracer, compiler, functorch or subclass."""
@@ -21,7 +23,7 @@ def is_eager(*tensors: Tensor) -> bool:
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-        or torch.overrides.has_torch_function(tensors)
+        or not _PLAIN.issuperset(map(type, tensors))
     )
 
 
@@ -38,13 +40,16 @@ class FastPath(ABC):
     compiling) gets ``formula``, which is ordinary torch code and so needs no rule of its own.
     """
 
-    @abstractmethod
     def formula(self, *inputs: Any) -> Tensor:
-        """The function in differentiable operations, with no branch on a tensor's value."""
+        """The function in differentiable operations, with no branch on a tensor's value.
+
+        Override this unless ``forward`` is written that way.
+        """
+        return self.forward(*inputs)[0]
 
     @abstractmethod
     def forward(self, *inputs: Any) -> tuple[Tensor, Sequence[Tensor]]:
-        """The same value, without a graph, and the tensors that ``backward`` takes."""
+        """The value, and the tensors that ``backward`` takes."""
 
     @abstractmethod
     def backward(self, *grad_needed_saved: Any) -> Gradients:
@@ -78,7 +83,7 @@ class _FastNode(torch.autograd.Function):
         return output
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Gradients:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
         needed, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
         if not torch.is_grad_enabled():
             return None, *ctx.path.backward(grad, needed, *tensors[len(needed) :])

@@ -138,9 +138,6 @@ class _LogDensity(FastPath):
     def __init__(self, law: PolarAngle) -> None:
         self.law = law
 
-    def formula(self, versine: Tensor, kappa: Tensor) -> Tensor:
-        return self.forward(versine, kappa)[0]
-
     def forward(self, versine: Tensor, kappa: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         log_normalizer, odds_a_kappa = self.law._look_up(kappa.double())
         peak = log_normalizer.neg().to(versine.dtype)

@@ -6,12 +6,11 @@ take the square s, in which they are analytic, and use their Taylor series where
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .fast_path import FastPath, Gradients
+from .fast_path import is_eager, needs_graph
 
 _SERIES_BELOW = 0.01
 
@@ -29,6 +28,7 @@ def near_zero(s: Tensor, exact: Callable[[Tensor], Tensor], taylor: Sequence[flo
 
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
 _ASINC = [math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in range(8)]
+_LOG1P = [(-1) ** k / (k + 1) for k in range(8)]
 _LOG_DECAY = [0, -1 / 2, 1 / 24, 0, -1 / 2880, 0, 1 / 181440]
 
 
@@ -47,24 +47,21 @@ def asinc_sqrt(s: Tensor) -> Tensor:
     return near_zero(s, lambda s: s.sqrt().asin() / s.sqrt(), _ASINC)
 
 
-class _LogMeanDecay(FastPath):
-    def formula(self, s: Tensor) -> Tensor:
-        return near_zero(s, _log_mean_decay, _LOG_DECAY)
-
-    def forward(self, s: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        return _log_mean_decay(s).masked_fill_(s == 0.0, 0.0), (s,)
-
-    def backward(self, grad: Tensor, needed: Any, s: Tensor) -> Gradients:
-        return (grad * log_mean_decay_slope(s),)
+def log1p_ratio(s: Tensor) -> Tensor:
+    """log(1 + s) / s."""
+    return near_zero(s, lambda s: s.log1p() / s, _LOG1P)
 
 
-def _log_mean_decay(s: Tensor) -> Tensor:
-    negative = s.neg()
-    return (negative.expm1() / negative).log()
+def log_mean_decay(s: Tensor) -> Tensor:
+    """log((1 − exp(−s)) / s)."""
 
+    def exact(s: Tensor) -> Tensor:
+        negative = s.neg()
+        return (negative.expm1() / negative).log()
 
-log_mean_decay = _LogMeanDecay()
-"""log((1 − exp(−s)) / s)."""
+    if is_eager(s) and not needs_graph(s):  # only the derivatives cancel near zero
+        return exact(s).masked_fill_(s == 0.0, 0.0)
+    return near_zero(s, exact, _LOG_DECAY)
 
 
 def log_mean_decay_slope(s: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Latent unit vectors in a chart with Gaussian tails."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,20 +9,25 @@ from torch import Tensor
 
 from ..manifolds import Sphere
 from ..numerics.fast_path import FastPath, Gradients, constant
-from ..numerics.series import log_mean_decay, log_mean_decay_slope, near_zero
+from ..numerics.series import (
+    log1p_ratio,
+    log_mean_decay,
+    log_mean_decay_slope,
+    sinc_sqrt,
+    versine_ratio,
+)
 from ..numerics.tensors import dot, shape_of
 from .base import ManifoldTransform
-
-_LOG_SECANT_RATIO = [1 / 4, 1 / 96, 1 / 1440, 17 / 322560, 31 / 7257600, 691 / 1916006400]
 
 
 class SphereChart(ManifoldTransform[Sphere]):
     """A bijection from Rⁿ onto the n-sphere without one point, the pole.
 
     The point x goes along its own direction to the angle θ from the centre, with
-    cos²(θ/2) = exp(−‖x‖²/n). On S² this carries N(0, I) to the uniform law, and in every dimension
-    the tails are those of N(0, I). The stereographic chart's heavy tails make NUTS diverge, and
-    normalising a vector of Rⁿ⁺¹ leaves a slack in the ELBO that grows with the concentration.
+    tan²(θ/2) = 4 (exp(s) − 1) and s = ‖x‖² / 4n. Over most of the sphere this is close to the
+    stereographic chart, which keeps round posteriors round and so suits diagonal guides. But its
+    tails are those of N(0, 4I), where the stereographic chart's heavy ones make NUTS diverge.
+    Normalising a vector of Rⁿ⁺¹ instead leaves a slack in the ELBO that grows with concentration.
     """
 
     bijective = True
@@ -38,41 +44,58 @@ class SphereChart(ManifoldTransform[Sphere]):
         n, centre = self.manifold.dim, y.new_zeros(self.manifold.dim + 1)
         centre[0] = 1
         v = self.manifold.log(centre, _reflect(y))[..., 1:]
-        ratio = near_zero(
-            dot(v, v), lambda t: (t.sqrt() / 2).tan().square().log1p() / t, _LOG_SECANT_RATIO
-        )
-        return v * (n * ratio).sqrt()
+        square = dot(v, v)
+        half_tangent = v * (versine_ratio(square) / sinc_sqrt(square).abs())  # length tan(θ/2)
+        return half_tangent * (n * log1p_ratio(dot(half_tangent, half_tangent) / 4)).sqrt()
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        n = self.manifold.dim
-        square = (x * x).sum(-1)
-        log_jacobian = square * -0.5 + n / 2 * math.log(4 / n)
-        if n == 2:
-            return log_jacobian
-        return log_jacobian.add(log_mean_decay(square * (1 / n)), alpha=n / 2 - 1)
+        return _LogJacobian(self.manifold.dim)(x)
 
 
+def _radial_terms(x: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
+    """s, exp(−s), and 4 − 3 exp(−s): in these terms nothing overflows far out."""
+    s = dot(x, x) * (0.25 / dim)
+    decay = s.neg().exp()
+    return s, decay, decay * -3.0 + 4.0
+
+
+@dataclass
 class _Unwrap(FastPath):
-    def __init__(self, dim: int) -> None:
-        self.dim = dim
-
-    def formula(self, x: Tensor) -> Tensor:
-        return self.forward(x)[0]
+    dim: int
 
     def forward(self, x: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        s = dot(x, x) * (1 / self.dim)
-        cosine_plus_one = s.neg().exp() * 2.0
-        stretch = ((log_mean_decay(s) - s) * 0.5).exp() * (2 / math.sqrt(self.dim))  # sin θ / ‖x‖
-        y = _reflect(torch.cat([cosine_plus_one - 1.0, stretch * x], -1))
-        return y, (x, s, cosine_plus_one, stretch)
+        s, decay, divisor = _radial_terms(x, self.dim)
+        rise = (decay + decay) / divisor  # 1 + cos θ
+        stretch = ((log_mean_decay(s) - s) * 0.5).exp() / divisor * (2 / math.sqrt(self.dim))
+        return _reflect(torch.cat([rise - 1.0, stretch * x], -1)), (x, s, rise, stretch)
 
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
-        x, s, cosine_plus_one, stretch = saved
+        x, s, rise, stretch = saved
         first, rest = _reflect(grad).split_with_sizes((1, self.dim), -1)
-        rest = rest * stretch
-        twice_grad_s = dot(rest, x) * (log_mean_decay_slope(s) - 1.0)
-        twice_grad_s.addcmul_(first, cosine_plus_one, value=-2)
-        return (rest.addcmul_(twice_grad_s, x, value=1 / self.dim),)
+        rest, bend = rest * stretch, rise * 3.0 + 1.0
+        twice_grad_s = dot(rest, x) * (log_mean_decay_slope(s) - bend)
+        twice_grad_s.addcmul_(first * rise, bend + 1.0, value=-1)
+        return (rest.addcmul_(twice_grad_s, x, value=0.25 / self.dim),)
+
+
+@dataclass
+class _LogJacobian(FastPath):
+    dim: int
+
+    def forward(self, x: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        n = self.dim
+        s, decay, divisor = _radial_terms(x, n)
+        log_jacobian = (s.add(divisor.log(), alpha=2) + math.log(n / 4)) * (-n / 2)
+        if n != 2:
+            log_jacobian = log_jacobian.add(log_mean_decay(s), alpha=n / 2 - 1)
+        return log_jacobian.sum(-1), (x, s, decay, divisor)
+
+    def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
+        x, s, decay, divisor = saved
+        rate = decay / divisor * -1.5 - 0.25
+        if self.dim != 2:
+            rate = rate.add(log_mean_decay_slope(s), alpha=0.25 - 0.5 / self.dim)
+        return (grad.unsqueeze(-1) * rate * x,)
 
 
 def _reflect(y: Tensor) -> Tensor:

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BENCH_BIN := .venv-bench/bin
+
+.PHONY: demo test test-long lint bench
+
+demo: .venv/has-demo
+	$(BIN)/python examples/cities.py
+
+test: .venv/has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+test-long: .venv/has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m long
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv-bench/has-peers
+	$(BENCH_BIN)/python benchmarks/run.py $(ONLY)
+
+$(BIN)/pip $(BENCH_BIN)/pip:
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e ".[$*]"
+	touch $@
+
+.venv-bench/has-peers: pyproject.toml constraints.txt benchmarks/peers.txt | $(BENCH_BIN)/pip
+	$(BENCH_BIN)/pip install -q -c constraints.txt -r benchmarks/peers.txt -e .
+	touch $@

@@ -1,0 +1,48 @@
+"""The package as a whole: its import, its documented programs and its demo."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python(*arguments, cwd=None):
+    return subprocess.check_output([sys.executable, *arguments], cwd=cwd, text=True)
+
+
+def test_import_changes_no_global_setting():
+    script = """
+import pyro, torch
+def settings():
+    return (
+        torch.get_default_dtype(), torch.get_num_threads(), torch.get_rng_state().tolist(),
+        torch.distributions.Distribution._validate_args, pyro.settings.get(),
+    )
+before = settings()
+import pyro_manifold
+print(settings() == before)
+"""
+    assert python("-c", script).strip() == "True"
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.name)
+def test_documented_programs_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(compile(code_of(page), page.name, "exec"), {"__name__": "docs"})
+
+
+def test_the_demo_beats_its_baselines(tmp_path):
+    output = python(ROOT / "examples" / "cities.py", "--steps", "60", cwd=tmp_path)
+    uniform, single, mixture = map(float, re.findall(r"^  .* (-?\d+\.\d+)$", output, re.M))
+    assert uniform == -2.531
+    assert uniform < single < mixture - 1
+    assert (tmp_path / "cities.png").read_bytes().startswith(b"\x89PNG")
