@@ -103,8 +103,7 @@ class Directions:
 
 @pytest.mark.parametrize("jit_compile", [False, True])
 @pytest.mark.parametrize("chains", [1, 2])
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning:pyro.poutine.subsample_messenger")
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning:torch.utils._device")
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning:(?!pyro_manifold)")
 @pytest.mark.filterwarnings("ignore:.*is multi-threaded, use of fork:DeprecationWarning")
 def test_location_and_concentration(chains, jit_compile, monkeypatch):
     monkeypatch.setattr(torch.multiprocessing, "cpu_count", lambda: 3)  # or Pyro runs them in turn
