@@ -72,8 +72,9 @@ def test_balanced_points_give_the_uniform_law():
 @both_dtypes
 @pytest.mark.parametrize("count", [1, 7, 300_000])
 def test_identical_points(count, dtype):
-    with pytest.raises(ValueError, match=r"identical.*no finite estimate exists"):
-        VonMisesFisher.fit(random_unit(5).to(dtype).expand(count, 5))
+    for point in [random_unit(5), *random_unit(8, 5).round(decimals=4)]:
+        with pytest.raises(ValueError, match=r"identical.*no finite estimate exists"):
+            VonMisesFisher.fit(point.to(dtype).expand(count, 5))
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import torch
 
 from ..distributions.von_mises_fisher import VonMisesFisher, polar_form, sphere_of
 from ..numerics.polar_angle import PolarAngle
-from ..numerics.tensors import TensorLike, first_failure, norm
+from ..numerics.tensors import TensorLike, first_failure
 from .base import checked_weights, fits, nonempty
 
 _SUM_ROUNDING = 1e-11  # above the angle by which a long float64 sum of equal points misses them
@@ -27,10 +27,9 @@ def fit(
     data = nonempty(points)
     sphere = sphere_of("points", data)
     shares = checked_weights(sphere, data, weights)
-    precise = data.double()
-    lengths = norm(precise)
-    resultant = torch.einsum("...n,...nd->...d", shares / lengths.squeeze(-1), precise)
-    loc, mean_cosine = polar_form(resultant, precise[..., 0, :] / lengths[..., 0, :])
+    precise = sphere.from_ambient(data.double())
+    resultant = torch.einsum("...n,...nd->...d", shares, precise)
+    loc, mean_cosine = polar_form(resultant, precise[..., 0, :])
     # 1 − ‖resultant‖ cancels for tight data, but equals this mean.
     mean_versine = (shares * sphere.versine(precise, loc.unsqueeze(-2))).sum(-1)
     rounding = max(torch.finfo(data.dtype).eps, _SUM_ROUNDING)

@@ -11,21 +11,20 @@ import torch
 from torch import Tensor
 
 from .fast_path import FastPath, Gradients, is_eager
-from .tensors import dot, norm
+from .tensors import dot, norm, promote
 
 _PAIRWISE_ABOVE = 2**14  # numbers in the broadcast difference
-_SHORT = 16
+_SHORT_ROW = 16
 
 
 def versine(x: Tensor, y: Tensor) -> Tensor:
     """1 − cos of the angle between ``x`` and ``y``, over the last axis, with broadcasting."""
-    if (
-        is_eager(x, y)
-        and x.dtype == y.dtype
-        and x.numel() * y.numel() > _PAIRWISE_ABOVE * x.size(-1)
-    ):
+    if x.dtype != y.dtype:
+        x, y = promote(x, y)
+    if is_eager(x, y) and x.numel() * y.numel() > _PAIRWISE_ABOVE * x.size(-1):
         rank = max(x.dim(), y.dim()) - 1
         x_shape, y_shape = ((1,) * (rank + 1 - t.dim()) + t.shape[:-1] for t in (x, y))
+        # Each batch axis belongs to one side alone, as with data against mixture components.
         if all(1 in sizes for sizes in zip(x_shape, y_shape, strict=True)):
             if x.numel() < y.numel():
                 x, y, x_shape, y_shape = y, x, y_shape, x_shape
@@ -68,11 +67,10 @@ class _Pairwise(FastPath):
     def forward(self, x: Tensor, y: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         y_length = norm(y)
         y = y / y_length
-        if x.size(1) < _SHORT:
+        if x.size(1) < _SHORT_ROW:
             # vector_norm is slow on short rows, so measure them from the origin in the same pass.
-            chord, x_length = _distances(torch.cat([y, torch.zeros_like(y[:1])]), x).split(
-                [len(y), 1]
-            )
+            with_origin = torch.cat([y, torch.zeros_like(y[:1])])
+            chord, x_length = _distances(with_origin, x).split([len(y), 1])
         else:
             chord, x_length = _distances(y, x), norm(x).T
         # By the law of cosines, which saves normalising a copy of x.
