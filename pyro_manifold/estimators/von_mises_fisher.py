@@ -4,7 +4,7 @@ import torch
 
 from ..distributions.von_mises_fisher import VonMisesFisher, polar_form, sphere_of
 from ..numerics.polar_angle import PolarAngle
-from ..numerics.tensors import TensorLike, first_failure
+from ..numerics.tensors import TensorLike, first_failure, norm
 from .base import checked_weights, fits, nonempty
 
 _SUM_ROUNDING = 1e-11  # above the angle by which a long float64 sum of equal points misses them
@@ -27,13 +27,15 @@ def fit(
     data = nonempty(points)
     sphere = sphere_of("points", data)
     shares = checked_weights(sphere, data, weights)
-    precise = sphere.from_ambient(data.double())
-    resultant = torch.einsum("...n,...nd->...d", shares, precise)
-    loc, mean_cosine = polar_form(resultant, precise[..., 0, :])
+    precise = data.double()
+    lengths = norm(precise)
+    resultant = torch.einsum("...n,...nd->...d", shares / lengths.squeeze(-1), precise)
+    loc, mean_cosine = polar_form(resultant, precise[..., 0, :] / lengths[..., 0, :])
     # 1 − ‖resultant‖ cancels for tight data, but equals this mean.
     mean_versine = (shares * sphere.versine(precise, loc.unsqueeze(-2))).sum(-1)
     rounding = max(torch.finfo(data.dtype).eps, _SUM_ROUNDING)
-    spread_out = mean_versine > rounding**2
+    # Correcting for a point's length leaves an error in proportion to the correction.
+    spread_out = mean_versine > rounding**2 + 1e-14 * (lengths - 1).abs().amax((-2, -1))
     if not spread_out.all():
         label, _ = first_failure("points", spread_out)
         raise ValueError(
