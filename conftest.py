@@ -18,5 +18,6 @@ torch.set_num_threads(1)  # the tests run in parallel instead
 def fresh_state(doctest_namespace):
     pyro.set_rng_seed(0)
     pyro.clear_param_store()
+    pyro.enable_validation(True)  # torch.compile turns it off for the whole process
     doctest_namespace.update({name: getattr(pyro_manifold, name) for name in pyro_manifold.__all__})
     doctest_namespace["torch"] = torch

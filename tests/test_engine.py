@@ -93,7 +93,9 @@ def test_pairwise_versine_matches_the_naive_formula(d, shapes):
     fast, naive = Sphere(d - 1).versine(x, y), 1 - torch.cosine_similarity(x, y, -1)
     weights = torch.randn_like(naive)
     assert_close(fast, naive, atol=1e-14, rtol=0)
-    assert_close(*(torch.autograd.grad(result, leaves, weights) for result in (fast, naive)))
+    for create_graph in (False, True):
+        grads = (torch.autograd.grad(r, leaves, weights, True, create_graph) for r in (fast, naive))
+        assert_close(*grads)
 
 
 def test_blocks_cover_a_broadcast_batch(monkeypatch):
@@ -122,3 +124,14 @@ def test_a_spent_bound_raises():
 
     with pytest.raises(RuntimeError, match="accepted nothing"):
         rejection_sample(reject_all, torch.zeros(3))
+
+
+@pytest.mark.parametrize("count", [5, 9000])
+def test_vmf_backward_pass_matches_autograd_when_each_input_has_its_own_axis(count):
+    inputs = random_unit(count, 1, 1, 3), random_unit(2, 1, 3), tensor([0.5, 3.0, 40.0])
+    x, loc, kappa = leaves = [t.requires_grad_() for t in inputs]
+    scores = VonMisesFisher(loc, kappa).log_prob(x)
+    naive = kappa * torch.cosine_similarity(x, loc, -1) + (kappa / kappa.sinh()).log()
+    weights = torch.randn_like(scores)
+    assert_close(scores, naive - math.log(4 * math.pi))
+    assert_close(*(torch.autograd.grad(result, leaves, weights) for result in (scores, naive)))

@@ -62,7 +62,7 @@ class VonMisesFisher(IsotropicDistribution):
         loc, kappa = self._parameters.values()
         if loc.dtype != value.dtype:
             loc, kappa = loc.to(value.dtype), kappa.to(value.dtype)
-        return self._distance_law.log_density(self.manifold.versine(value, loc), kappa)
+        return self._distance_law.log_density(value, loc, kappa)
 
     def _unit_loc_and_kappa(self) -> tuple[Tensor, Tensor]:
         """Both in float64, for sums whose terms cancel."""

@@ -99,12 +99,16 @@ class Manifold(ABC):
                 f"{tuple(self.event_shape)} on their last axes. {self.remedy}"
             )
 
+    def _largest_deviation(self, x: Tensor) -> float:
+        return self.deviation(x).max().item()
+
     def check_points(self, name: str, x: Tensor) -> None:
         """Raise a ``ValueError`` that names the first of ``x`` to lie off the manifold."""
-        deviation = self.deviation(x.detach())
-        if deviation.numel() == 0 or deviation.max().item() <= TOLERANCE:
+        x = x.detach()
+        if x.numel() == 0 or self._largest_deviation(x) <= TOLERANCE:
             return
-        label, index = first_failure(name, deviation <= TOLERANCE)
+        deviation = self.deviation(x)
+        label, index = first_failure(name, deviation.double() <= TOLERANCE)
         if not x[index].isfinite().all():
             raise ValueError(f"{label} holds NaN or infinity. Remove or repair that point.")
         raise ValueError(

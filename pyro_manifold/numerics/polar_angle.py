@@ -20,6 +20,7 @@ from .quadrature import gauss_legendre
 from .radial import RadialLaw, log_unit_sphere_area
 from .random import rejection_sample, uniform
 from .tensors import Shape
+from .versine import versine_path
 
 _CELLS_A_UNIT = 16.0
 _CELLS = int(40 * _CELLS_A_UNIT)  # past e^40 the asymptote is exact to rounding
@@ -43,9 +44,9 @@ class PolarAngle(RadialLaw):
     def log_normalizer(self, kappa: Tensor) -> Tensor:
         return self._look_up(kappa)[0]
 
-    def log_density(self, versine: Tensor, kappa: Tensor) -> Tensor:
-        """Of a point whose angle has this versine, against surface area, in the inputs' dtype."""
-        return _LogDensity(self)(versine, kappa)
+    def log_density(self, x: Tensor, loc: Tensor, kappa: Tensor) -> Tensor:
+        """Of the points ``x`` against surface area, in the dtype that the inputs share."""
+        return _LogDensity(self, versine_path(x, loc))(x, loc, kappa)
 
     def mean_cosine(self, kappa: Tensor) -> Tensor:
         """A = E cos θ, to full relative precision."""
@@ -134,23 +135,33 @@ class PolarAngle(RadialLaw):
         return (mean_flux * (length + length)).unsqueeze(-1)
 
 
+@dataclass
 class _LogDensity(FastPath):
-    def __init__(self, law: PolarAngle) -> None:
-        self.law = law
+    law: PolarAngle
+    versine: FastPath
 
-    def forward(self, versine: Tensor, kappa: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+    def _score(self, versine: Tensor, kappa: Tensor) -> tuple[Tensor, Tensor]:
         log_normalizer, odds_a_kappa = self.law._look_up(kappa.double())
         peak = log_normalizer.neg().to(versine.dtype)
-        return torch.addcmul(peak, kappa, versine, value=-1), (versine, kappa, odds_a_kappa)
+        return torch.addcmul(peak, kappa, versine, value=-1), odds_a_kappa
+
+    def formula(self, x: Tensor, loc: Tensor, kappa: Tensor) -> Tensor:
+        return self._score(self.versine.formula(x, loc), kappa)[0]
+
+    def forward(self, x: Tensor, loc: Tensor, kappa: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        versine, saved = self.versine.forward(x, loc)
+        score, odds_a_kappa = self._score(versine, kappa)
+        return score, (versine, kappa, odds_a_kappa, *saved)
 
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
-        versine, kappa, odds_a_kappa = saved
-        return (
-            grad * -kappa if needed[0] else None,
-            grad * (_mean_versine(kappa, odds_a_kappa).to(grad.dtype) - versine)
-            if needed[1]
-            else None,
-        )
+        versine, kappa, odds_a_kappa, *rest = saved
+        by_points: Gradients = (None, None)
+        if needed[0] or needed[1]:
+            by_versine = (grad * -kappa).sum_to_size(versine.shape)
+            by_points = self.versine.backward(by_versine, needed, *rest)
+        if not needed[2]:
+            return *by_points, None
+        return *by_points, grad * (_mean_versine(kappa, odds_a_kappa).to(grad.dtype) - versine)
 
 
 def _versine(angle: Tensor) -> Tensor:

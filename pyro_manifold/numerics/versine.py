@@ -19,20 +19,18 @@ _SHORT_ROW = 16
 
 def versine(x: Tensor, y: Tensor) -> Tensor:
     """1 − cos of the angle between ``x`` and ``y``, over the last axis, with broadcasting."""
-    if x.dtype != y.dtype:
-        x, y = promote(x, y)
+    x, y = promote(x, y)
+    return versine_path(x, y)(x, y)
+
+
+def versine_path(x: Tensor, y: Tensor) -> FastPath:
+    """The faster way to compute ``versine`` for tensors of these shapes and of one dtype."""
     if is_eager(x, y) and x.numel() * y.numel() > _PAIRWISE_ABOVE * x.size(-1):
-        rank = max(x.dim(), y.dim()) - 1
-        x_shape, y_shape = ((1,) * (rank + 1 - t.dim()) + t.shape[:-1] for t in (x, y))
-        # Each batch axis belongs to one side alone, as with data against mixture components.
+        rank = max(x.dim(), y.dim())
+        x_shape, y_shape = ((1,) * (rank - t.dim()) + t.shape[:-1] for t in (x, y))
         if all(1 in sizes for sizes in zip(x_shape, y_shape, strict=True)):
-            if x.numel() < y.numel():
-                x, y, x_shape, y_shape = y, x, y_shape, x_shape
-            pairs = _PAIRWISE(x.reshape(-1, x.size(-1)), y.reshape(-1, y.size(-1)))
-            interleaved = [axis for i in range(rank) for axis in (i, rank + i)]
-            shape = [math.prod(sizes) for sizes in zip(x_shape, y_shape, strict=True)]
-            return pairs.view(y_shape + x_shape).permute(interleaved).reshape(shape)
-    return _ELEMENTWISE(x, y)
+            return _Pairwise(x_shape, y_shape)
+    return _Elementwise()
 
 
 class _Elementwise(FastPath):
@@ -58,35 +56,49 @@ class _Elementwise(FastPath):
         )
 
 
-class _Pairwise(FastPath):
-    """Each of k rows of ``y`` against each of n rows of ``x``, in memory k·n and not k·n·d."""
+class _Pairwise(_Elementwise):
+    """For when each batch axis belongs to one side alone, as with data against components.
 
-    def formula(self, x: Tensor, y: Tensor) -> Tensor:
-        return _ELEMENTWISE.formula(x, y.unsqueeze(1))
+    Then n points meet k points in memory n·k, where broadcasting would take n·k·d.
+    """
+
+    def __init__(self, x_shape: tuple[int, ...], y_shape: tuple[int, ...]) -> None:
+        # The side with more points runs along the rows, and is neither copied nor normalised.
+        self.order = 1 if math.prod(x_shape) >= math.prod(y_shape) else -1
+        many, few = (x_shape, y_shape)[:: self.order]
+        self.shape = [a * b for a, b in zip(few, many, strict=True)]
+        self.apart = few + many
+        self.interleave = [axis for i in range(len(few)) for axis in (i, len(few) + i)]
 
     def forward(self, x: Tensor, y: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        y_length = norm(y)
-        y = y / y_length
-        if x.size(1) < _SHORT_ROW:
+        many, few = (t.reshape(-1, t.size(-1)) for t in (x, y)[:: self.order])
+        few_length = norm(few)
+        few = few / few_length
+        if many.size(1) < _SHORT_ROW:
             # vector_norm is slow on short rows, so measure them from the origin in the same pass.
-            with_origin = torch.cat([y, torch.zeros_like(y[:1])])
-            chord, x_length = _distances(with_origin, x).split([len(y), 1])
+            with_origin = torch.cat([few, torch.zeros_like(few[:1])])
+            chord, length = _distances(with_origin, many).split([len(few), 1])
         else:
-            chord, x_length = _distances(y, x), norm(x).T
-        # By the law of cosines, which saves normalising a copy of x.
-        excess = x_length - 1.0
+            chord, length = _distances(few, many), norm(many).T
+        # The law of cosines corrects for the length.
+        excess = length - 1.0
         chord.mul_(chord).addcmul_(excess, excess, value=-1)
-        result = torch.addcdiv(x.new_zeros(()), chord, x_length, value=0.5, out=chord)
-        return result, (x, y, x_length.T, y_length)
+        torch.addcdiv(x.new_zeros(()), chord, length, value=0.5, out=chord)
+        result = chord.view(self.apart).permute(self.interleave).reshape(self.shape)
+        return result, (x, y, many, few, length, few_length)
 
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
-        x, y, x_length, y_length = saved
-        grad_x = grad_y = None
-        if needed[0]:
-            grad_x = _turn(grad.T @ y, x / x_length, x_length)
-        if needed[1]:
-            grad_y = _turn((grad / x_length.T) @ x, y, y_length)
-        return grad_x, grad_y
+        x, y, many, few, length, few_length = saved
+        grad = grad.reshape([self.apart[axis] for axis in self.interleave])
+        axes = range(grad.dim())
+        grad = grad.permute(*axes[::2], *axes[1::2]).reshape(len(few), len(many))
+        for_many, for_few = needed[:2][:: self.order]
+        grads = [
+            _turn(grad.T @ few, many / length.T, length.T) if for_many else None,
+            _turn((grad / length) @ many, few, few_length) if for_few else None,
+        ]
+        pairs = zip(grads[:: self.order], (x, y), strict=True)
+        return [None if each is None else each.reshape(like.shape) for each, like in pairs]
 
 
 def _distances(y: Tensor, x: Tensor) -> Tensor:
@@ -96,7 +108,3 @@ def _distances(y: Tensor, x: Tensor) -> Tensor:
 def _turn(pull: Tensor, unit: Tensor, length: Tensor) -> Tensor:
     """The gradient of −pull · v / ‖v‖ at v = ``length`` × ``unit``."""
     return (dot(pull, unit) * unit - pull) / length
-
-
-_ELEMENTWISE = _Elementwise()
-_PAIRWISE = _Pairwise()
