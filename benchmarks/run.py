@@ -5,11 +5,12 @@ import sys
 from importlib.metadata import version
 
 import torch
+from alone import alone
 from distributions import log_prob, other, sample, training
 from inference import inference
 from memory import memory
 
-SECTIONS = {f.__name__: f for f in (sample, log_prob, training, inference, other, memory)}
+SECTIONS = {f.__name__: f for f in (sample, log_prob, training, inference, other, alone, memory)}
 PACKAGES = ["torch", "pyro-ppl", "scipy", "jax", "tfp-nightly", "power-spherical"]
 
 if __name__ == "__main__":
