@@ -77,10 +77,13 @@ def test_from_polar_matches_the_general_formula(d):
         3 * torch.rand(4, 1, dtype=F64),
         random_unit(d - 1),
     )
-    leaves, weights = [t.requires_grad_() for t in (x, r)], torch.randn(4, 5, d, dtype=F64)
+    leaves, weights = (
+        [t.requires_grad_() for t in (x, r, direction)],
+        torch.randn(4, 5, d, dtype=F64),
+    )
     results = []
     for function in (sphere.from_polar, super(Sphere, sphere).from_polar):
-        y = function(x, r, direction)
+        y = function(x, r, direction / direction.norm())  # defined for unit directions only
         results.append((y, torch.autograd.grad(y, leaves, weights)))
     assert_close(*results)
 

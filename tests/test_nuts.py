@@ -13,7 +13,7 @@ from torch.distributions import biject_to
 
 from pyro_manifold import Circle, Mixture, Sphere, Torus, Uniform, VonMisesFisher
 
-from .truth import F64, Z_LIMIT, grid, random_unit, tensor, unit, vmf_moments
+from .truth import F64, Z_LIMIT, grid, log_sinhc, random_unit, tensor, unit, vmf_moments
 
 
 def run(model, draws=400, chains=1, **options):
@@ -93,9 +93,6 @@ class Directions:
             pyro.sample("x", VonMisesFisher(loc, concentration), obs=self.data)
 
     def mean_concentration(self):
-        def log_sinhc(x):
-            return x + torch.log1p(-torch.exp(-2 * x)) - x.log()
-
         kappa = torch.linspace(0.01, 100, 20_000, dtype=F64)
         evidence = log_sinhc(kappa * self.data.sum(0).norm()) - len(self.data) * log_sinhc(kappa)
         return (kappa.log() - 0.1 * kappa + evidence).softmax(0) @ kappa

@@ -16,7 +16,7 @@ from torch.testing import assert_close
 
 from pyro_manifold import Circle, Mixture, Sphere, Torus, Uniform, VonMisesFisher
 
-from .truth import F64, Z_LIMIT, random_unit, tensor, unit, vmf_moments, z_scores
+from .truth import F64, Z_LIMIT, log_sinhc, random_unit, tensor, unit, vmf_moments, z_scores
 
 S2 = Sphere(2)
 
@@ -96,9 +96,6 @@ def test_auto_normal_recovers_a_hierarchical_concentration(centre):
         with pyro.plate("data", count):
             latent = pyro.sample("latent", VonMisesFisher(centre, kappa))
             pyro.sample("x", VonMisesFisher(latent, noise), obs=data)
-
-    def log_sinhc(x):
-        return x + torch.log1p(-torch.exp(-2 * x)) - x.log()
 
     log_kappa = torch.linspace(2, 7, 2000, dtype=F64)
     kappa = log_kappa.exp()

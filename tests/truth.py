@@ -79,6 +79,11 @@ def vmf_moments(d, kappa):
     return float(log_area + peak + mpmath.log(mass)), float(mean), float(second / mass - mean**2)
 
 
+def log_sinhc(x):
+    """log(2 sinh(x) / x): the vMF log normaliser on S², up to a constant."""
+    return x + torch.log1p(-torch.exp(-2 * x)) - x.log()
+
+
 def vmf_angle_cdf(d, kappa):
     """The CDF of the angle to the mean direction, by Simpson's rule on a fine grid."""
     angles = np.linspace(

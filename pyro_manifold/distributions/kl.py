@@ -30,11 +30,11 @@ def _uniform_vmf(p: Uniform, q: VonMisesFisher) -> Tensor:
 def _vmf_vmf(p: VonMisesFisher, q: VonMisesFisher) -> Tensor:
     p._joint_shape(q)
     law, (p_kappa,), (q_kappa,) = p._distance_law, p._radial_parameters(), q._radial_parameters()
-    spread = law.mean_versine(p_kappa)
+    p_log_normalizer, spread = law.log_normalizer_and_mean_versine(p_kappa)
     apart = p.manifold.versine(p._parameters["loc"].double(), q._parameters["loc"].double())
     # A (κp − κq μp·μq) cancels at large κ; in terms of 1 − A and 1 − μp·μq nothing does.
     energy = (q_kappa - p_kappa) * spread + q_kappa * (1 - spread) * apart
-    return _result(energy + (law.log_normalizer(q_kappa) - law.log_normalizer(p_kappa)), p, q)
+    return _result(energy + (law.log_normalizer(q_kappa) - p_log_normalizer), p, q)
 
 
 @register_kl(Delta, ManifoldDistribution)

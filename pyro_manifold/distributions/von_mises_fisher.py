@@ -79,8 +79,9 @@ class VonMisesFisher(IsotropicDistribution):
         return self.mean_resultant_length.unsqueeze(-1) * self.mode
 
     def _entropy(self) -> Tensor:
-        law, (kappa,) = self._distance_law, self._radial_parameters()
-        return law.log_normalizer(kappa) + kappa * law.mean_versine(kappa)
+        (kappa,) = self._radial_parameters()
+        log_normalizer, spread = self._distance_law.log_normalizer_and_mean_versine(kappa)
+        return log_normalizer + kappa * spread
 
     def conjugate_update(self, other: ManifoldDistribution) -> tuple[ManifoldDistribution, Tensor]:
         """The law proportional to the product of the two densities, and the log of its integral.

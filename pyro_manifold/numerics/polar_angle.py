@@ -53,9 +53,10 @@ class PolarAngle(RadialLaw):
         odds = kappa * self._look_up(kappa)[1]
         return odds / (1 + odds)
 
-    def mean_versine(self, kappa: Tensor) -> Tensor:
-        """1 − A, to full relative precision."""
-        return _mean_versine(kappa, self._look_up(kappa)[1])
+    def log_normalizer_and_mean_versine(self, kappa: Tensor) -> tuple[Tensor, Tensor]:
+        """Both from one look-up. The second is 1 − A, to full relative precision."""
+        log_normalizer, odds_a_kappa = self._look_up(kappa)
+        return log_normalizer, _mean_versine(kappa, odds_a_kappa)
 
     def concentration(self, odds: Tensor) -> Tensor:
         """The κ at which A / (1 − A) equals ``odds``."""
@@ -118,7 +119,7 @@ class PolarAngle(RadialLaw):
     def velocity(self, r: Tensor, kappa: Tensor) -> Tensor:
         # The general method with the score in closed form, and no search for the window: the
         # law's width is about 1 / √(κ + d). It works in half angles, and in h = sin²(θ/2).
-        mean = self.mean_versine(kappa)
+        _, mean = self.log_normalizer_and_mean_versine(kappa)
         start = r * 0.5
         reach = (kappa + float(self.length)).rsqrt()
         h = start.sin().square()
