@@ -1,39 +1,79 @@
 """Probability distributions on Riemannian manifolds, as torch Distributions for Pyro."""
 
-from . import estimators as estimators  # gives the families their fit
 from . import transforms as transforms  # registers with biject_to and transform_to
 from .distributions import (
+    HyperbolicVonMises,
+    HyperbolicVonMisesFisher,
     IsotropicDistribution,
     ManifoldDistribution,
     Mixture,
+    RiemannianGaussian,
     Uniform,
     VonMisesFisher,
+    WrappedNormal,
 )
+from .estimators import frechet_mean  # the import also gives the families their fit
 from .manifolds import (
+    HPD,
+    SPD,
     Circle,
     CompactManifold,
     Euclidean,
+    Grassmann,
+    Hyperbolic,
     IsotropicManifold,
     Manifold,
+    Product,
+    SpecialOrthogonal,
     Sphere,
+    SymmetricSpace,
     Torus,
-    from_lat_lon,
-    to_lat_lon,
 )
+from .manifolds.converters import (
+    from_half_space,
+    from_poincare_ball,
+    from_projector,
+    from_quaternion,
+    to_half_space,
+    to_poincare_ball,
+    to_projector,
+    to_quaternion,
+)
+from .manifolds.lat_lon import from_lat_lon, to_lat_lon
 
 __all__ = [
+    "HPD",
+    "SPD",
     "Circle",
     "CompactManifold",
     "Euclidean",
+    "Grassmann",
+    "Hyperbolic",
+    "HyperbolicVonMises",
+    "HyperbolicVonMisesFisher",
     "IsotropicDistribution",
     "IsotropicManifold",
     "Manifold",
     "ManifoldDistribution",
     "Mixture",
+    "Product",
+    "RiemannianGaussian",
+    "SpecialOrthogonal",
     "Sphere",
+    "SymmetricSpace",
     "Torus",
     "Uniform",
     "VonMisesFisher",
+    "WrappedNormal",
+    "frechet_mean",
+    "from_half_space",
     "from_lat_lon",
+    "from_poincare_ball",
+    "from_projector",
+    "from_quaternion",
+    "to_half_space",
     "to_lat_lon",
+    "to_poincare_ball",
+    "to_projector",
+    "to_quaternion",
 ]

@@ -13,6 +13,7 @@ __all__ = ["OnManifold", "require"]
 _RULES = {
     constraints.nonnegative: "finite and at least 0",
     constraints.positive: "finite and above 0",
+    constraints.lower_cholesky: "finite and lower triangular, with a diagonal above 0",
 }
 
 
@@ -23,6 +24,10 @@ def require(name: str, value: Tensor, constraint: constraints.Constraint) -> Non
     """
     if isinstance(constraint, OnManifold):
         return constraint.manifold.check_points(name, value)
+    if value.is_complex():
+        raise ValueError(f"{name} is complex, but must be real.")
+    if value.numel() == 0:
+        return
     below_infinity = value < math.inf
     if constraint.event_dim:
         below_infinity = below_infinity.flatten(-constraint.event_dim).all(-1)

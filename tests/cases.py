@@ -1,5 +1,6 @@
 """The table of cases. Every contract test runs over it, and every family must appear in it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -9,17 +10,28 @@ import torch
 from torch.distributions import constraints
 
 from pyro_manifold import (
+    HPD,
+    SPD,
     Circle,
     Euclidean,
+    Grassmann,
+    Hyperbolic,
+    HyperbolicVonMises,
+    HyperbolicVonMisesFisher,
     IsotropicDistribution,
     Mixture,
+    Product,
+    RiemannianGaussian,
+    SpecialOrthogonal,
     Sphere,
     Torus,
     Uniform,
     VonMisesFisher,
+    WrappedNormal,
 )
 
-from .truth import F64, tensor, unit
+from .grids import GRIDS
+from .truth import F64, as_dtype, tensor, unit
 
 
 class Bell(IsotropicDistribution):
@@ -43,16 +55,18 @@ class Case:
 
     ``make(*parameters, dtype, validate_args)`` builds it, and accepts batch axes in front of each
     parameter. ``wrong()`` builds a law close to it, whose draws the tests must tell from its own.
+    It can still be drawn from with its last parameter multiplied by ``stretch``.
     """
 
     name: str
     make: Callable
     parameters: tuple
     wrong: Callable
+    stretch: float = 1e3
 
     def build(self, parameters=None, dtype=F64, validate_args=None):
         parameters = self.parameters if parameters is None else parameters
-        return self.make(*(p.to(dtype) for p in parameters), dtype, validate_args)
+        return self.make(*(as_dtype(p, dtype) for p in parameters), dtype, validate_args)
 
     def leaves(self, batch_shape=()):
         return [
@@ -60,14 +74,43 @@ class Case:
         ]
 
 
-def located(name, family, loc, spread):
+def located(name, family, loc, *spreads, stretch=1e3):
     """A case whose wrong law has its last parameter off by 8%."""
-    spread = tensor(spread)
+    parameters = (loc, *map(tensor, spreads))
 
-    def make(loc, spread, _, validate_args):
-        return family(loc, spread, validate_args=validate_args)
+    def make(*arguments):
+        return family(*arguments[:-2], validate_args=arguments[-1])
 
-    return Case(name, make, (loc, spread), lambda: family(loc, spread * 1.08))
+    return Case(
+        name, make, parameters, lambda: family(*parameters[:-1], parameters[-1] * 1.08), stretch
+    )
+
+
+def gaussian(manifold, loc, scale):
+    stretch = 1e3 if manifold.log_volume < math.inf else 4.0
+    return located(
+        f"gaussian-{manifold}", partial(RiemannianGaussian, manifold), loc, scale, stretch=stretch
+    )
+
+
+def wrapped(manifold, loc, spread):
+    keyword = "scale" if isinstance(spread, float) else "scale_tril"
+
+    def family(loc, spread, validate_args=None):
+        return WrappedNormal(manifold, loc, **{keyword: spread}, validate_args=validate_args)
+
+    stretch = 30.0 if manifold.log_volume < math.inf else 3.0
+    return located(f"wrapped-{manifold}-{keyword}", family, loc, spread, stretch=stretch)
+
+
+def generic(manifold):
+    """A point with no special entries."""
+    steps = torch.arange(1, manifold.event_shape.numel() + 1, dtype=F64)
+    return manifold.project((steps**2).sin().view(manifold.event_shape))
+
+
+def covariance(n):
+    return torch.tensor([[1.2 * 0.15 ** abs(i - j) for j in range(n)] for i in range(n)], dtype=F64)
 
 
 def uniform(manifold, wrong):
@@ -85,6 +128,21 @@ def vmf_mixture(loc, concentration, validate_args=None):
 def bell_mixture(loc, scale, validate_args=None):
     components = Bell(Circle(), loc, scale, validate_args)
     return Mixture(components, logits=[0.0, 1.0], validate_args=validate_args)
+
+
+def spd_mixture(loc, scale, validate_args=None):
+    components = RiemannianGaussian(SPD(2), loc, scale, validate_args)
+    return Mixture(components, [0.7, 0.3], validate_args=validate_args)
+
+
+def broad(manifold, scale):
+    return lambda: RiemannianGaussian(manifold, generic(manifold), scale)
+
+
+SO3, H2 = SpecialOrthogonal(3), Hyperbolic(2)
+POSE = Product(SPD(2), SO3, HPD(2))
+COHERENCE = torch.tensor([[1.1, 0.05 - 0.1j], [0.05 + 0.1j, 0.95]], dtype=torch.complex128)
+TRIL_2, TRIL_3 = [[0.4, 0], [0.15, 0.3]], [[0.3, 0, 0], [0.05, 0.28, 0], [-0.06, 0.04, 0.3]]
 
 
 class PinchedTorus(Uniform):
@@ -114,10 +172,58 @@ CASES = [
         [20.0, 5.0, 2.0],
     ),
     located("mixture-circle", bell_mixture, tensor([3.0, 0.5]), [0.3, 0.5]),
+    uniform(SO3, broad(SO3, 3.0)),
+    uniform(Grassmann(3, 2), broad(Grassmann(3, 2), 1.5)),
+    uniform(Product(Circle(), Grassmann(4, 2)), None),
+    gaussian(Euclidean(2), tensor([0.5, -1.0]), 0.8),
+    gaussian(Circle(), tensor(3.0), 0.45),
+    gaussian(Torus(2), tensor([3.0, -1.0]), 0.45),
+    gaussian(Sphere(2), unit(0, 2, -1), 0.45),
+    gaussian(H2, H2.project(tensor([0, 0.4, -0.3])), 0.7),
+    gaussian(Hyperbolic(3), Hyperbolic(3).project(tensor([0, 0.1, -0.2, 0.2])), 0.45),
+    gaussian(SPD(2), covariance(2), 0.3),
+    gaussian(SPD(4), covariance(4), 0.5),
+    gaussian(HPD(2), COHERENCE, 0.3),
+    gaussian(SO3, generic(SO3), 0.42),
+    gaussian(SpecialOrthogonal(4), generic(SpecialOrthogonal(4)), 0.6),
+    gaussian(Grassmann(3, 2), generic(Grassmann(3, 2)), 0.22),
+    gaussian(Grassmann(5, 2), generic(Grassmann(5, 2)), 0.3),
+    gaussian(Product(Circle(), Hyperbolic(1)), tensor([3.0, 1.25, 0.75]), 0.4),
+    gaussian(POSE, POSE.join(covariance(2), generic(SO3), COHERENCE), 0.3),
+    wrapped(Circle(), tensor(3.0), 1.2),
+    wrapped(Torus(2), tensor([3.0, -1.0]), [[1.2, 0], [0.7, 0.6]]),
+    wrapped(Sphere(2), unit(0, 0, 1), TRIL_2),
+    wrapped(SO3, generic(SO3), 0.42),
+    wrapped(SO3, generic(SO3), (1.3 * tensor(TRIL_3)).tolist()),
+    wrapped(H2, H2.project(tensor([0, 0.4, -0.3])), 0.6),
+    wrapped(H2, H2.project(tensor([0, 0.4, -0.3])), TRIL_2),
+    wrapped(SPD(2), covariance(2), TRIL_3),
+    wrapped(SPD(3), covariance(3), 0.4),
+    located("hyperbolic-von-mises", HyperbolicVonMises, tensor(3.0), 0.8, 1.7),
+    located("hyperboloid-1", HyperbolicVonMisesFisher, tensor([1.25, -0.75]), 1.5),
+    located("hyperboloid-2", HyperbolicVonMisesFisher, H2.project(tensor([0, 0.4, -0.3])), 2.0),
+    located(
+        "mixture-spd",
+        spd_mixture,
+        torch.stack([covariance(2), torch.eye(2)]),
+        [0.3, 0.32],
+        stretch=3.0,
+    ),
 ]
 
-every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-parametric_cases = pytest.mark.parametrize(
-    "case", [case for case in CASES if case.parameters], ids=lambda case: case.name
-)
+
+def over(condition):
+    chosen = [case for case in CASES if condition(case)]
+    return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
+
+
+def has_grid(case):
+    """Spaces too large for a grid have tests of their laws beside their families."""
+    return case.build().manifold in GRIDS
+
+
+every_case = over(lambda case: True)
+parametric_cases = over(lambda case: case.parameters)
+grid_cases = over(has_grid)
+parametric_grid_cases = over(lambda case: case.parameters and has_grid(case))
 both_dtypes = pytest.mark.parametrize("dtype", [torch.float32, F64], ids=["float32", "float64"])

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 import pyro_manifold
 
 from .cases import CASES, both_dtypes, every_case, parametric_cases
+from .truth import as_dtype, double, embedded
 
 
 def test_every_family_is_in_the_table():
@@ -47,16 +48,17 @@ def test_shapes(case, batch, sample):
 @parametric_cases
 @pytest.mark.parametrize("count", [4, 6000])  # the larger takes the pairwise and blocked routes
 def test_parameters_and_values_broadcast(case, count):
-    loc, spread = case.parameters
-    locs = torch.stack([loc, -loc]).unsqueeze(1)
+    loc, *middle, spread = case.parameters
+    nearby = case.build().manifold.project(loc + 0.1 * torch.randn_like(loc))
+    locs = torch.stack([loc, nearby]).unsqueeze(1)
     spreads = torch.stack([spread, 2 * spread, 3 * spread])
-    law = case.build([locs, spreads])
+    law = case.build([locs, *middle, spreads])
     assert law.batch_shape == (2, 3)
     points = case.build().sample((count, 1, 1))
     scores = law.log_prob(points)
     for i in range(2):
         for j in range(3):
-            single = case.build([locs[i, 0], spreads[j]])
+            single = case.build([locs[i, 0], *middle, spreads[j]])
             assert_close(scores[:, i, j], single.log_prob(points[:, 0, 0]))
 
 
@@ -70,7 +72,7 @@ def test_expand(case, validate):
     assert expanded._validate_args is validate
     point = law.sample()
     assert_close(expanded.log_prob(point), law.log_prob(point).expand(2, 3))
-    assert len(expanded.sample().flatten(0, 1).unique(dim=0)) == 6
+    assert len(embedded(law.manifold, expanded.sample()).flatten(0, 1).unique(dim=0)) == 6
     with pytest.raises(ValueError, match="expand"):
         expanded.expand((3,))
 
@@ -80,10 +82,11 @@ def test_expand(case, validate):
 def test_dtypes(case, dtype):
     law = case.build(dtype=dtype)
     points = law.rsample((20,))
-    assert points.dtype == law.sample().dtype == law.log_prob(points).dtype == dtype
-    assert law.log_prob(points.float()).dtype == dtype
-    assert law.log_prob(points.double()).dtype == torch.float64
-    exact = case.build().log_prob(points.double())
+    assert points.dtype == law.sample().dtype
+    assert points.real.dtype == law.log_prob(points).dtype == dtype
+    assert law.log_prob(as_dtype(points, torch.float32)).dtype == dtype
+    assert law.log_prob(double(points)).dtype == torch.float64
+    exact = case.build().log_prob(double(points))
     assert_close(law.log_prob(points).double(), exact, atol=1e-5, rtol=1e-5)
 
 
@@ -153,7 +156,8 @@ def test_log_prob_under_torch_func(case):
     plain = torch.autograd.functional
     inputs = (spread, points[0])
     assert_close(torch.func.grad(log_prob, (0, 1))(*inputs), plain.jacobian(log_prob, inputs))
-    assert_close(torch.func.hessian(log_prob, (0, 1))(*inputs), plain.hessian(log_prob, inputs))
+    if not points.is_complex():  # torch has no Hessian in complex inputs
+        assert_close(torch.func.hessian(log_prob, (0, 1))(*inputs), plain.hessian(log_prob, inputs))
 
 
 @parametric_cases
@@ -164,8 +168,8 @@ def test_a_trace_holds_at_other_parameters(case):
 
     with pyro.util.ignore_jit_warnings():
         traced = torch.jit.trace(run, tuple(case.leaves()), check_trace=False)
-    for factor in (1e-3, 1.0, 1e3):
-        leaves = [case.leaves()[0], (case.parameters[-1] * factor).requires_grad_()]
+    for factor in (1e-3, 1.0, case.stretch):
+        leaves = [*case.leaves()[:-1], (case.parameters[-1] * factor).requires_grad_()]
         results = []
         for function in (traced, run):
             pyro.set_rng_seed(1)
@@ -203,4 +207,4 @@ def test_nuts_runs(case):
     draws = mcmc.get_samples()["x"]
     assert draws.shape == (10, 2, *law.event_shape)
     assert law.support.check(draws).all()
-    assert len(draws.unique(dim=0)) > 1
+    assert len(embedded(law.manifold, draws).unique(dim=0)) > 1

@@ -3,8 +3,11 @@
 import pytest
 import torch
 
-from .cases import both_dtypes, every_case, parametric_cases
-from .truth import Z_LIMIT, grid, z_scores
+from pyro_manifold import Mixture, WrappedNormal
+
+from .cases import both_dtypes, grid_cases, parametric_cases, parametric_grid_cases
+from .grids import grid
+from .truth import Z_LIMIT, double, embedded, z_scores
 
 GROUPS = 200
 draw_counts = pytest.mark.parametrize(
@@ -14,7 +17,7 @@ draw_counts = pytest.mark.parametrize(
 
 def features(law, points):
     """Smooth test functions of the first two coordinates, on a new last axis."""
-    flat = points.reshape(*points.shape[: points.dim() - law.event_dim], -1)
+    flat = embedded(law.manifold, points)
     a, b = flat[..., 0], flat[..., min(1, flat.size(-1) - 1)]
     return torch.stack([a.sin(), b.sin(), (2 * a).cos(), (3 * b).cos(), (a + 2 * b).sin()], -1)
 
@@ -24,15 +27,16 @@ def expectation(law, function):
     return (law.log_density(points).exp() * volumes) @ function(points)
 
 
-@every_case
+@grid_cases
 def test_integrates_to_one(case):
     law = case.build()
     points, volumes = grid(law.manifold)
     assert (law.log_density(points).exp() @ volumes).item() == pytest.approx(1, abs=1e-9)
-    assert torch.equal(law.log_prob(points), law.log_density(points))
+    if law.manifold.log_volume_element(points) is None:
+        assert torch.equal(law.log_prob(points), law.log_density(points))
 
 
-@every_case
+@grid_cases
 @both_dtypes
 @draw_counts
 def test_draws_match_the_density(case, dtype, draws):
@@ -42,7 +46,7 @@ def test_draws_match_the_density(case, dtype, draws):
         return torch.cat([features(law, points), law.log_prob(points).unsqueeze(-1)], -1)
 
     def worst_z(sampler):
-        sample = sampler.sample((draws,)).double()
+        sample = double(sampler.sample((draws,)))
         return z_scores(statistics(sample), expectation(law, statistics)).max()
 
     assert worst_z(case.build(dtype=dtype)) < Z_LIMIT
@@ -56,12 +60,15 @@ def gradients(outputs, leaves):
         for output in outputs.unbind(-1)
     ]
     batch = outputs.shape[:-1]
+    columns = [
+        [torch.view_as_real(g.resolve_conj()) if g.is_complex() else g for g in c] for c in columns
+    ]
     return [
         torch.stack([c[i].reshape(*batch, -1) for c in columns], -1) for i in range(len(leaves))
     ]
 
 
-@parametric_cases
+@parametric_grid_cases
 @draw_counts
 def test_rsample_gradients_are_unbiased(case, draws):
     leaves = case.leaves()
@@ -72,15 +79,16 @@ def test_rsample_gradients_are_unbiased(case, draws):
     for estimate, truth in zip(
         gradients(features(law, sample).mean(0), leaves), exact, strict=True
     ):
-        estimate, truth = estimate[:, :2], truth[:2]  # the coordinates that every grid resolves
+        if law.manifold.dim > 2 and law.event_dim == 1:  # the coordinates that its grid resolves
+            estimate, truth = estimate[:, :2], truth[:2]
         assert z_scores(estimate, truth).max() < Z_LIMIT
         assert z_scores(estimate, 1.05 * truth).max() > Z_LIMIT
 
 
-@parametric_cases
+@parametric_grid_cases
 def test_rsample_second_derivatives_are_unbiased(case):
-    loc, spread = case.parameters
-    direction = [0.3 * torch.randn_like(loc) * (loc != 0), spread]
+    loc, *spreads = case.parameters
+    direction = [0.3 * torch.randn_like(loc) * (loc != 0), *spreads]
 
     def curvature(step, estimate):
         moved = [
@@ -106,7 +114,7 @@ def test_log_prob_derivatives(case):
     points[0] = case.parameters[0].reshape(-1, *law.event_shape)[0]  # on top of a location
 
     def log_prob(points, *parameters):
-        return case.build(parameters).log_prob(points)
+        return case.build(parameters, validate_args=False).log_prob(points)
 
     inputs = (points.requires_grad_(), *case.leaves())
     options = {"atol": 1e-6, "rtol": 1e-6, "fast_mode": points.numel() > 50}
@@ -114,12 +122,12 @@ def test_log_prob_derivatives(case):
     assert torch.autograd.gradgradcheck(log_prob, inputs, **options)
 
 
-@every_case
+@grid_cases
 def test_entropy_is_exact_or_refused(case):
     law = case.build()
     try:
         entropy = law.entropy()
     except NotImplementedError:
-        assert hasattr(law, "components")  # a sum of densities has no closed form
+        assert isinstance(law, Mixture | WrappedNormal)  # a sum of densities has no closed form
     else:
         assert entropy.item() == pytest.approx(-expectation(law, law.log_prob).item(), abs=1e-8)

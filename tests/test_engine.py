@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from pyro_manifold import Euclidean, Sphere, VonMisesFisher
 from pyro_manifold.distributions.isotropic import DistanceLaw
+from pyro_manifold.manifolds.sphere import _FromPolar
 from pyro_manifold.numerics import blocks
 from pyro_manifold.numerics.polar_angle import PolarAngle
 from pyro_manifold.numerics.radial import RadialLaw
@@ -82,7 +83,7 @@ def test_from_polar_matches_the_general_formula(d):
         torch.randn(4, 5, d, dtype=F64),
     )
     results = []
-    for function in (sphere.from_polar, super(Sphere, sphere).from_polar):
+    for function in (sphere.from_polar, _FromPolar(sphere).formula):
         y = function(x, r, direction / direction.norm())  # defined for unit directions only
         results.append((y, torch.autograd.grad(y, leaves, weights)))
     assert_close(*results)

@@ -1,3 +1,4 @@
+import itertools
 import math
 import pickle
 
@@ -10,18 +11,52 @@ from hypothesis import strategies as st
 from torch.autograd.functional import hessian, jacobian
 from torch.testing import assert_close
 
-from pyro_manifold import Circle, Euclidean, Sphere, Torus, from_lat_lon, to_lat_lon
+from pyro_manifold import (
+    HPD,
+    SPD,
+    Circle,
+    Euclidean,
+    Grassmann,
+    Hyperbolic,
+    Product,
+    SpecialOrthogonal,
+    Sphere,
+    Torus,
+    from_lat_lon,
+    to_lat_lon,
+)
 
 from .cases import both_dtypes
-from .truth import F64, grid, random_unit, tensor, unit
+from .grids import grid
+from .truth import F64, as_dtype, embedded, random_points, random_unit, tensor, unit
 
-MANIFOLDS = [Sphere(1), Sphere(2), Sphere(7), Circle(), Torus(3), Euclidean(2)]
+MANIFOLDS = [
+    Sphere(1),
+    Sphere(2),
+    Sphere(7),
+    Circle(),
+    Torus(3),
+    Euclidean(2),
+    Hyperbolic(1),
+    Hyperbolic(3),
+    SPD(1),
+    SPD(3),
+    HPD(2),
+    SpecialOrthogonal(2),
+    SpecialOrthogonal(3),
+    SpecialOrthogonal(5),
+    Grassmann(3, 1),
+    Grassmann(4, 2),
+    Grassmann(5, 3),
+    Product(Circle(), HPD(2), Sphere(2)),
+]
 every_manifold = pytest.mark.parametrize("manifold", MANIFOLDS, ids=str)
 seeds = st.integers(0, 2**31)
 
 
-def points(manifold, *batch):
-    return manifold.project(2 * torch.randn((*batch, *manifold.event_shape), dtype=F64))
+def rounding(manifold):
+    """Matrix functions and hyperbolic sines magnify rounding, where the other spaces do not."""
+    return 1e-14 if isinstance(manifold, Sphere | Circle | Torus | Euclidean) else 1e-12
 
 
 def tangent(manifold, x, length=1.0):
@@ -32,20 +67,21 @@ def tangent(manifold, x, length=1.0):
 @given(seed=seeds, length=st.floats(0, 3.1) | st.floats(0, 1e-6))
 def test_log_inverts_exp(manifold, seed, length):
     torch.manual_seed(seed)
-    x = points(manifold)
+    x = random_points(manifold)
+    length, error = length * min(1, manifold.injectivity_radius / math.pi), rounding(manifold)
     v = tangent(manifold, x, length)
     y = manifold.exp(x, v)
-    assert manifold.deviation(y) < 1e-14
-    assert_close(manifold.log(x, y), v, atol=1e-13, rtol=0)
-    assert manifold.distance(x, y).item() == pytest.approx(length, abs=1e-14)
-    assert manifold.squared_distance(x, y).item() == pytest.approx(length**2, abs=1e-13)
+    assert manifold.deviation(y) < error
+    assert_close(manifold.log(x, y), v, atol=10 * error, rtol=0)
+    assert manifold.distance(x, y).item() == pytest.approx(length, abs=error)
+    assert manifold.squared_distance(x, y).item() == pytest.approx(length**2, abs=10 * error)
 
 
 @every_manifold
 @given(seed=seeds)
 def test_transport_is_an_isometry_along_the_geodesic(manifold, seed):
     torch.manual_seed(seed)
-    x, y = points(manifold, 2)
+    x, y = random_points(manifold, 2)
     u, v = tangent(manifold, x), tangent(manifold, x)
     moved = [manifold.transport(x, y, w) for w in (u, v)]
     assert_close(manifold.inner(y, *moved), manifold.inner(x, u, v))
@@ -63,18 +99,64 @@ def test_transport_around_an_octant_turns_by_its_area():
 
 @every_manifold
 def test_volume_density_is_the_jacobian_of_exp(manifold):
-    x = points(manifold)
+    x = random_points(manifold)
 
     def exp(coordinates):
         return manifold.exp(x, manifold.from_coordinates(x, coordinates))
 
-    for length in (0.0, 0.05, 2.0):
+    for length in (0.0, 0.05, min(2.0, 0.9 * manifold.injectivity_radius)):
         at = length * random_unit(manifold.dim)
-        slope = jacobian(exp, at).reshape(-1, manifold.dim)
-        assert_close(manifold.log_volume_density(x, exp(at)), (slope.T @ slope).logdet() / 2)
+        slope = jacobian(lambda c, y=exp(at): manifold.to_coordinates(y, exp(c)), at)  # noqa: B008
+        assert_close(manifold.log_volume_density(x, exp(at)), slope.slogdet()[1])
 
 
-@pytest.mark.parametrize("manifold", [Sphere(1), Sphere(2), Sphere(7), Circle(), Torus(2)], ids=str)
+@every_manifold
+def test_the_frame_is_orthonormal_in_the_metric_of_the_distance(manifold):
+    x = random_points(manifold)
+    frame = manifold.from_coordinates(x, torch.eye(manifold.dim, dtype=F64))
+    assert_close(manifold.inner(x, frame.unsqueeze(1), frame), torch.eye(manifold.dim, dtype=F64))
+    step = torch.tensordot(1e-6 * random_unit(manifold.dim).to(frame.dtype), frame, 1)
+    assert manifold.distance(x, manifold.project(x + step)).item() == pytest.approx(1e-6, rel=1e-4)
+
+
+@every_manifold
+def test_transport_does_not_turn_along_the_way(manifold):
+    x = random_points(manifold)
+    way, v = tangent(manifold, x), tangent(manifold, x)
+    # Schild's ladder uses geodesics alone, and its error falls with the size of its rungs.
+    rung, path = 1e-3 * v, [manifold.exp(x, way * k / 40) for k in range(41)]
+    for start, end in itertools.pairwise(path):
+        corner = manifold.exp(start, rung)
+        middle = manifold.exp(corner, manifold.log(corner, end) / 2)
+        rung = manifold.log(end, manifold.exp(start, 2 * manifold.log(start, middle)))
+    error = 1e3 * rung - manifold.transport(x, path[-1], v)
+    assert manifold.inner(path[-1], error, error).sqrt() < 0.01
+
+
+@every_manifold
+@pytest.mark.parametrize("length", [0.0, 1.0])
+def test_first_and_second_derivatives(manifold, length):
+    x = random_points(manifold)
+    v = tangent(manifold, x, length)
+    y = manifold.exp(x, v)
+
+    def everything(x, y, v):
+        moved = embedded(manifold, manifold.exp(x, v)).sum()
+        vectors = manifold.log(x, y) + 2 * manifold.transport(x, y, v)
+        scalars = manifold.squared_distance(x, y), manifold.log_volume_density(x, y)
+        return moved, vectors, *scalars
+
+    leaves = [t.clone().requires_grad_() for t in (x, y, v)]
+    options = {"atol": 1e-6, "rtol": 1e-6, "fast_mode": True}
+    assert torch.autograd.gradcheck(everything, leaves, **options)
+    assert torch.autograd.gradgradcheck(everything, leaves, **options)
+
+
+@pytest.mark.parametrize(
+    "manifold",
+    [Sphere(1), Sphere(2), Sphere(7), Circle(), Torus(2), SpecialOrthogonal(3), Grassmann(3, 2)],
+    ids=str,
+)
 def test_log_volume(manifold):
     assert manifold.log_volume == pytest.approx(grid(manifold)[1].sum().log().item(), abs=1e-12)
 
@@ -82,9 +164,9 @@ def test_log_volume(manifold):
 @every_manifold
 @both_dtypes
 def test_coincident_points(manifold, dtype):
-    x = points(manifold).to(dtype)
+    x = as_dtype(random_points(manifold), dtype)
     assert manifold.distance(x, x) == 0
-    assert not manifold.log(x, x).any()
+    assert manifold.log(x, x).abs().max() <= rounding(manifold) - 1e-14
     assert not jacobian(lambda y: manifold.distance(x, y), x).any()
 
     def near(coordinates):
@@ -161,7 +243,7 @@ def test_angles_wrap_into_a_half_open_interval(angle, dtype):
 
 @every_manifold
 def test_batch_axes_broadcast(manifold):
-    x, y = points(manifold, 4, 1), points(manifold, 3)
+    x, y = random_points(manifold, 4, 1), random_points(manifold, 3)
     v = manifold.log(x, y)
     for vector in (v, manifold.exp(x, v), manifold.transport(x, y, v[:, :1])):
         assert vector.shape == (4, 3, *manifold.event_shape)

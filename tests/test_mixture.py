@@ -10,7 +10,8 @@ from torch.testing import assert_close
 
 from pyro_manifold import Euclidean, Mixture, Sphere, Uniform, VonMisesFisher
 
-from .truth import F64, Z_LIMIT, grid, random_unit, tensor, unit, z_scores
+from .grids import grid
+from .truth import F64, Z_LIMIT, random_unit, tensor, unit, z_scores
 
 
 def test_density_against_scipy():

@@ -13,7 +13,8 @@ from torch.distributions import biject_to
 
 from pyro_manifold import Circle, Mixture, Sphere, Torus, Uniform, VonMisesFisher
 
-from .truth import F64, Z_LIMIT, grid, log_sinhc, random_unit, tensor, unit, vmf_moments
+from .grids import grid
+from .truth import F64, Z_LIMIT, log_sinhc, random_unit, tensor, unit, vmf_moments
 
 
 def run(model, draws=400, chains=1, **options):

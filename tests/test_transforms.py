@@ -10,27 +10,89 @@ from torch.autograd.functional import jacobian
 from torch.distributions import biject_to, transform_to
 from torch.testing import assert_close
 
-from pyro_manifold import Circle, Sphere, Torus
+from pyro_manifold import (
+    HPD,
+    SPD,
+    Circle,
+    Grassmann,
+    Hyperbolic,
+    Product,
+    RiemannianGaussian,
+    SpecialOrthogonal,
+    Sphere,
+    Torus,
+)
 
 from .cases import both_dtypes
-from .test_geometry import every_manifold, points
-from .truth import F64, random_unit, tensor
+from .test_geometry import every_manifold
+from .truth import F64, embedded, random_points, random_unit, tensor
 
 
 @every_manifold
 @pytest.mark.parametrize("registry", [biject_to, transform_to], ids=["biject_to", "transform_to"])
 def test_round_trip_and_shapes(manifold, registry):
-    transform, y = registry(manifold.constraint), points(manifold, 4, 5)
+    transform, y = registry(manifold.constraint), random_points(manifold, 4, 5)
     x = transform.inv(y)
-    assert_close(transform(x), y)
+    assert_close(embedded(manifold, transform(x)), embedded(manifold, y))
     assert (transform.inverse_shape(y.shape), transform.forward_shape(x.shape)) == (
         x.shape,
         y.shape,
     )
     assert transform.domain.event_dim == x.dim() - 2
-    assert_close(pickle.loads(pickle.dumps(transform)).with_cache()(x), y)
+    assert_close(pickle.loads(pickle.dumps(transform)).with_cache()(x), transform(x))
     if registry is biject_to:
         assert transform.log_abs_det_jacobian(x, y).shape == (4, 5)
+
+
+@pytest.mark.parametrize(
+    ("manifold", "copies"),
+    [
+        (Hyperbolic(3), 1),
+        (SPD(3), 1),
+        (HPD(2), 1),
+        (SpecialOrthogonal(3), 2),
+        (SpecialOrthogonal(5), 2),
+        (Grassmann(4, 3), 2),
+        (Grassmann(7, 3), 2),
+        (Grassmann(5, 3), 2),
+        (Product(SPD(2), Sphere(2)), 1),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("radius", [0.0, 1.0])
+def test_jacobians_against_autograd(manifold, copies, radius):
+    chart = biject_to(manifold.constraint)
+    x = (radius * torch.randn(manifold.dim, dtype=F64)).requires_grad_()
+    y = chart(x).detach()
+    log_volume = jacobian(lambda x: manifold.to_coordinates(y, chart(x)), x).slogdet()[1]
+    element = manifold.log_volume_element(y)
+    exact = log_volume - math.log(copies) - (0 if element is None else element)
+    assert_close(chart.log_abs_det_jacobian(x, y), exact)
+    options = {"atol": 1e-6, "rtol": 1e-6, "fast_mode": True}
+    for function in (chart, lambda x: chart.log_abs_det_jacobian(x, chart(x))):
+        assert torch.autograd.gradcheck(function, x, **options)
+        assert torch.autograd.gradgradcheck(function, x, **options)
+
+
+@every_manifold
+@both_dtypes
+def test_far_coordinates_give_a_number_or_nan_but_no_error(manifold, dtype):
+    """NUTS visits such points while it adapts, and rejects them."""
+    chart = biject_to(manifold.constraint)
+    shape = chart.inverse_shape(manifold.event_shape)
+    start = chart(torch.zeros(shape, dtype=dtype))
+    for size in (30.0, 1e4, 1e30, math.inf, math.nan):
+        x = (size * torch.randn(shape, dtype=dtype)).requires_grad_()
+        laws = [
+            RiemannianGaussian(manifold, loc, 1.0, validate_args=False) for loc in (start, chart(x))
+        ]
+        total = (
+            laws[0].log_prob(chart(x))
+            + laws[1].log_prob(start)
+            + chart.log_abs_det_jacobian(x, chart(x))
+        )
+        assert torch.autograd.grad(total, x)[0].shape == shape
+        assert not (math.isnan(size) and total.isfinite())
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3, 49])

@@ -10,7 +10,7 @@ import pytest
 import torch
 from scipy import integrate
 
-from pyro_manifold import Circle, Euclidean, Sphere, Torus
+from pyro_manifold import HPD, SPD, Grassmann, Hyperbolic, Product
 
 F64 = torch.float64
 Z_LIMIT = 4
@@ -96,38 +96,68 @@ def vmf_angle_cdf(d, kappa):
     return lambda x: np.interp(x, angles[::2], np.append(0, cumulative / cumulative[-1]))
 
 
-def _rule(low, high, count):
-    nodes, weights = map(torch.from_numpy, np.polynomial.legendre.leggauss(count))
-    return low + (nodes + 1) * (high - low) / 2, weights * (high - low) / 2
+def embedded(manifold, points):
+    """Real coordinates that depend on the point alone, on one last axis."""
+    if isinstance(manifold, Grassmann):
+        points = points @ points.mT
+    if isinstance(manifold, Hyperbolic):
+        return points[..., 1:].asinh()
+    batch = points.shape[: points.dim() - len(manifold.event_shape)]
+    if points.is_complex():
+        points = points.real + points.imag
+    return points.reshape(*batch, -1)
 
 
-def _product(*rules):
-    nodes, weights = (torch.cartesian_prod(*parts) for parts in zip(*rules, strict=True))
-    return nodes.reshape(-1, len(rules)), weights.reshape(-1, len(rules)).prod(-1)
+def double(points):
+    return points.to(torch.promote_types(points.dtype, F64))
 
 
-def _sphere_grid(sphere):
-    if sphere.dim == 1:
-        angle, weights = _rule(-math.pi, math.pi, 200)
-        return torch.stack([angle.cos(), angle.sin()], -1), weights
-    # Above dimension 2 this serves functions of the first two coordinates only.
-    n = sphere.dim
-    nodes, weights = _product(_rule(0, math.pi, 120), _rule(-math.pi * (n == 2), math.pi, 120))
-    a, b = nodes.unbind(-1)
-    points = torch.stack([a.cos(), a.sin() * b.cos(), a.sin() * b.sin()], -1)
-    rest = 1 if n == 2 else 2 * math.pi ** ((n - 1) / 2) / math.gamma((n - 1) / 2)
-    weights = weights * a.sin() ** (n - 1) * b.sin() ** (n - 2) * rest
-    return torch.nn.functional.pad(points, (0, n - 2)), weights
+def as_dtype(value, dtype):
+    return value.to(dtype.to_complex() if value.is_complex() else dtype)
 
 
-GRIDS = {
-    Sphere: _sphere_grid,
-    Circle: lambda _: _rule(-math.pi, math.pi, 400),
-    Torus: lambda torus: _product(*[_rule(-math.pi, math.pi, 100)] * torus.dim),
-    Euclidean: lambda space: _product(*[_rule(-12, 12, 150)] * space.dim),
-}
+def random_points(manifold, *batch):
+    """Spread over a few units of distance."""
+    if isinstance(manifold, Product):
+        return manifold.join(*(random_points(factor, *batch) for factor in manifold.factors))
+    dtype = torch.complex128 if manifold.is_complex else F64
+    noise = torch.randn((*batch, *manifold.event_shape), dtype=dtype)
+    if isinstance(manifold, SPD | HPD):
+        return torch.linalg.matrix_exp((noise + noise.mH) / 3)
+    return manifold.project(noise if isinstance(manifold, Hyperbolic) else 2 * noise)
 
 
-def grid(manifold):
-    """Points and volumes for integrating over a manifold, made without its own methods."""
-    return GRIDS[type(manifold)](manifold)
+def spd_log_normalizer(n, scale):
+    """From the Pfaffian of error functions, with as many digits as its cancellation needs."""
+    with mpmath.workdps(40 + int(2.5 * n * max(0, math.log10(3 / float(scale))))):
+        s, size = mpmath.mpf(scale), n + n % 2
+        erfs = [mpmath.erf(k * s / 2) for k in range(n)]
+        a = [
+            [1 if j == n else erfs[j - i] if j > i else 0 for j in range(size)] for i in range(size)
+        ]
+        total = n * (n - 1) / 4 * mpmath.log(2 * mpmath.pi) + mpmath.loggamma(n + 1)
+        for k in range(0, size, 2):  # elimination in the upper triangle
+            total += mpmath.log(a[k][k + 1])
+            for i in range(k + 2, size):
+                u, v = a[k][i] / a[k][k + 1], a[k + 1][i] / a[k][k + 1]
+                for j in range(i + 1, size):
+                    a[i][j] += v * a[k][j] - u * a[k + 1][j]
+        total += sum(mpmath.loggamma(1.5) - mpmath.loggamma(1 + j / 2) for j in range(1, n + 1))
+        return total + n * mpmath.log(mpmath.sqrt(2 * mpmath.pi) * s) + s**2 * n * (n * n - 1) / 24
+
+
+def hpd_log_normalizer(n, scale):
+    """The Stieltjes-Wigert product, scaled to be the flat Gaussian's as σ → 0."""
+    with mpmath.workdps(50):
+        v = mpmath.mpf(scale) ** 2
+        terms = ((n - k) * mpmath.log(-mpmath.expm1(-k * v) / (k * v)) for k in range(1, n))
+        return n * n / 2 * mpmath.log(2 * mpmath.pi * v) + v * n * (n * n - 1) / 6 + sum(terms)
+
+
+def gaussian_moments(log_normalizer, n, scale):
+    """E d² = σ³ ∂ log Z / ∂σ, and its derivative in σ, by differences in high precision."""
+    with mpmath.workdps(50):
+        s, h = mpmath.mpf(scale), mpmath.mpf(scale) / 10**10
+        below, at, above = (log_normalizer(n, s + k * h) for k in (-1, 0, 1))
+        first, second = (above - below) / (2 * h), (above - 2 * at + below) / h**2
+        return float(s**3 * first), float(3 * s**2 * first + s**3 * second)

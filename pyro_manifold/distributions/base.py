@@ -11,7 +11,16 @@ from torch.distributions import constraints
 
 from ..constraints import require
 from ..manifolds import Manifold
-from ..numerics.tensors import Shape, TensorLike, broadcast, concrete, leading_shape, promote
+from ..numerics.tensors import (
+    Shape,
+    TensorLike,
+    broadcast,
+    cast,
+    concrete,
+    leading_shape,
+    promote,
+    real_dtype,
+)
 
 
 class Parameter:
@@ -23,6 +32,8 @@ class Parameter:
     def __get__(self, distribution: "ManifoldDistribution", owner: type) -> Tensor:
         if distribution is None:
             return self
+        if self.name not in distribution._parameters:
+            raise AttributeError(f"{distribution} was constructed without {self.name}.")
         value = distribution._parameters[self.name]
         event_dim = distribution.arg_constraints[self.name].event_dim
         return _expand(value, distribution.batch_shape, event_dim)
@@ -71,6 +82,11 @@ class ManifoldDistribution(TorchDistribution):
         """A tensor with the dtype and device of the results."""
         return next(iter(self._parameters.values()))
 
+    @property
+    def _dtype(self) -> torch.dtype:
+        """The real dtype of the results."""
+        return real_dtype(self._prototype)
+
     @abstractmethod
     def _log_density(self, value: Tensor) -> Tensor:
         """``log_density`` of checked points, in any shape that broadcasts to the full one."""
@@ -89,9 +105,12 @@ class ManifoldDistribution(TorchDistribution):
     def log_prob(self, value: TensorLike) -> Tensor:
         """The log density against the measure that torch uses for the same tensors.
 
-        On spheres, angles and Euclidean space that is the Riemannian volume.
+        That is the Riemannian volume, except on positive definite matrices.
         """
-        return self.log_density(value)
+        points, _ = promote(value, self._prototype)
+        log_density = self.log_density(points)
+        element = self.manifold.log_volume_element(points)
+        return log_density if element is None else log_density + element
 
     def _entropy(self) -> Tensor:
         """The entropy in float64, in any shape that broadcasts to the batch shape."""
@@ -103,7 +122,7 @@ class ManifoldDistribution(TorchDistribution):
 
     def _result(self, value: Tensor, event_dim: int = 0) -> Tensor:
         """A summary of the law, in its dtype and batch shape."""
-        return _expand(value.to(self._prototype.dtype), self.batch_shape, event_dim)
+        return _expand(cast(value, self._dtype), self.batch_shape, event_dim)
 
     def _validate_sample(self, value: Tensor) -> None:
         self.manifold.check_shape("value", value)

@@ -12,7 +12,7 @@ from ..numerics.blocks import in_blocks
 from ..numerics.radial import RadialLaw
 from ..numerics.random import random_direction
 from ..numerics.tensors import Shape
-from .base import ManifoldDistribution, Parameter
+from .located import LocatedDistribution
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class DistanceLaw(RadialLaw):
         return self.log_kernel(r.square(), *parameters) + self.manifold.log_shell_area(r)
 
 
-class IsotropicDistribution(ManifoldDistribution):
+class IsotropicDistribution(LocatedDistribution):
     """A law of the distance, a uniform direction, and the geodesic from ``loc`` that they give.
 
     A family has the parameter ``loc``, then one or more scalar parameters, and gives
@@ -39,7 +39,6 @@ class IsotropicDistribution(ManifoldDistribution):
     """
 
     manifold: IsotropicManifold
-    loc = Parameter()
 
     @staticmethod
     @abstractmethod
@@ -60,23 +59,13 @@ class IsotropicDistribution(ManifoldDistribution):
         log_normalizer = self._distance_law.log_normalizer(*self._radial_parameters())
         return log_kernel - log_normalizer.to(value.dtype)
 
-    def _draw(self, sample_shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
+    def _draw(self, shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
         def place(shape: Shape, loc: Tensor, distance: Tensor) -> Tensor:
             direction = random_direction(shape, self.manifold.dim, loc)
             return self.manifold.from_polar(loc, distance, direction)
 
-        shape = self._draw_shape(sample_shape)
         operands = [loc, self._distance_law.rsample(shape, *parameters)]
         return in_blocks(place, shape, operands, [self.event_dim, 0], self.event_shape.numel())
-
-    def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        """Exact draws, with unbiased first and second derivatives in every parameter."""
-        return self._draw(sample_shape, *self._parameters.values())
-
-    def sample(self, sample_shape: Shape = ()) -> Tensor:
-        """Exact draws."""
-        # torch's own method uses no_grad, which a trace does not record.
-        return self._draw(sample_shape, *(p.detach() for p in self._parameters.values()))
 
     def _entropy(self) -> Tensor:
         law, parameters = self._distance_law, self._radial_parameters()
@@ -84,12 +73,3 @@ class IsotropicDistribution(ManifoldDistribution):
             lambda r: self.log_kernel(r * r, *parameters), *parameters
         )
         return law.log_normalizer(*parameters) - mean_log_kernel
-
-    @property
-    def mode(self) -> Tensor:
-        return self._result(self.manifold.project(self._parameters["loc"]), self.event_dim)
-
-    @property
-    def mean(self) -> Tensor:
-        """The Fréchet mean, a point of the manifold."""
-        return self.mode

@@ -6,12 +6,13 @@ from torch import Tensor
 from torch.distributions import Distribution, register_kl
 
 from .base import ManifoldDistribution
+from .hyperbolic_von_mises_fisher import HyperbolicVonMisesFisher, cosh_minus_one
 from .uniform import Uniform
 from .von_mises_fisher import VonMisesFisher
 
 
 def _result(divergence: Tensor, p: ManifoldDistribution, q: ManifoldDistribution) -> Tensor:
-    dtype = torch.promote_types(p._prototype.dtype, q._prototype.dtype)
+    dtype = torch.promote_types(p._dtype, q._dtype)
     return divergence.to(dtype).expand(p._joint_shape(q))
 
 
@@ -35,6 +36,16 @@ def _vmf_vmf(p: VonMisesFisher, q: VonMisesFisher) -> Tensor:
     # A (κp − κq μp·μq) cancels at large κ; in terms of 1 − A and 1 − μp·μq nothing does.
     energy = (q_kappa - p_kappa) * spread + q_kappa * (1 - spread) * apart
     return _result(energy + (law.log_normalizer(q_kappa) - p_log_normalizer), p, q)
+
+
+@register_kl(HyperbolicVonMisesFisher, HyperbolicVonMisesFisher)
+def _hyperboloid_hyperboloid(p: HyperbolicVonMisesFisher, q: HyperbolicVonMisesFisher) -> Tensor:
+    p._joint_shape(q)
+    (p_loc, p_kappa), (q_loc, q_kappa) = p._precise_parameters(), q._precise_parameters()
+    log_z, excess = p._distance_law.log_normalizer, p._mean_excess()
+    apart = cosh_minus_one(p.manifold.squared_distance(p_loc, q_loc))
+    energy = (q_kappa - p_kappa) * excess + q_kappa * (1 + excess) * apart
+    return _result(energy + (log_z(q_kappa) - log_z(p_kappa)), p, q)
 
 
 @register_kl(Delta, ManifoldDistribution)

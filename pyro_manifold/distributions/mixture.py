@@ -16,6 +16,7 @@ from ..numerics.tensors import (
     Shape,
     TensorLike,
     broadcast,
+    cast,
     first_failure,
     leading_shape,
     promote,
@@ -155,7 +156,7 @@ class Mixture(ManifoldDistribution):
         return new
 
     def sample(self, sample_shape: Shape = ()) -> Tensor:
-        return self._choose(sample_shape).sample().to(self._prototype.dtype)
+        return cast(self._choose(sample_shape).sample(), self._dtype)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         """Exact draws, differentiable in the components."""
@@ -164,12 +165,12 @@ class Mixture(ManifoldDistribution):
                 "A draw from a Mixture has no pathwise gradient in the weights. Draw with "
                 "pyro.sample, which adds the score-function gradient, or detach the weights."
             )
-        return self._choose(sample_shape).rsample().to(self._prototype.dtype)
+        return cast(self._choose(sample_shape).rsample(), self._dtype)
 
     def __call__(self, sample_shape: Shape = ()) -> Tensor:
         if not self._reparameterised:
             return self.sample(sample_shape)
-        return self._choose(sample_shape)().to(self._prototype.dtype)
+        return cast(self._choose(sample_shape)(), self._dtype)
 
     def score_parts(self, value: Tensor) -> ScoreParts:
         # Wrappers such as mask() draw with sample(), so the value itself says what it carries.

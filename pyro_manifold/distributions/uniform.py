@@ -1,10 +1,12 @@
 """The uniform law."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
-from ..manifolds import CompactManifold
+from ..manifolds import CompactManifold, Manifold, Product
 from ..numerics.blocks import in_blocks
 from ..numerics.random import standard_normal
 from ..numerics.tensors import Shape, leading_shape, promote
@@ -24,20 +26,20 @@ class Uniform(ManifoldDistribution):
         tensor(-2.5310)
     """
 
-    manifold: CompactManifold
+    manifold: CompactManifold | Product
     arg_constraints: dict[str, Constraint] = {}  # noqa: RUF012
 
     def __init__(
         self,
-        manifold: CompactManifold,
+        manifold: CompactManifold | Product,
         dtype: torch.dtype | None = None,
         device: torch.device | str | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        if not isinstance(manifold, CompactManifold):
+        if not isinstance(manifold, Manifold) or manifold.log_volume == math.inf:
             raise ValueError(
                 f"manifold is {manifold!r}, but a uniform law needs a manifold of finite volume, "
-                "such as Sphere(2), Circle() or Torus(2)."
+                "such as Sphere(2), Torus(2) or SpecialOrthogonal(3)."
             )
         (self._zero,) = promote(torch.zeros((), dtype=dtype, device=device))
         super().__init__(manifold, {}, validate_args)

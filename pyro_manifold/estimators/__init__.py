@@ -4,4 +4,10 @@ An estimator needs its family, so it lives in this layer and becomes the family'
 the ``fits`` decorator. The distributions import nothing from here.
 """
 
+from . import hyperbolic_von_mises as hyperbolic_von_mises
+from . import hyperbolic_von_mises_fisher as hyperbolic_von_mises_fisher
+from . import riemannian_gaussian as riemannian_gaussian
 from . import von_mises_fisher as von_mises_fisher
+from .frechet import frechet_mean
+
+__all__ = ["frechet_mean"]

@@ -1,14 +1,14 @@
 """What every ``fit`` shares."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
 from torch.distributions import constraints
 
 from ..constraints import require
-from ..manifolds import Manifold
+from ..manifolds import Manifold, SymmetricSpace
 from ..numerics.tensors import TensorLike, broadcast, first_failure, leading_shape, promote
 
 Estimator = TypeVar("Estimator", bound=Callable[..., Any])
@@ -56,3 +56,29 @@ def checked_weights(manifold: Manifold, points: Tensor, weights: TensorLike | No
         label, _ = first_failure("weights", total > 0)
         raise ValueError(f"{label} are all zero, which leaves no points to fit. Make one positive.")
     return masses / total.unsqueeze(-1)
+
+
+def require_spread(
+    manifold: SymmetricSpace, points: Tensor, shares: Tensor, mean_square: Tensor
+) -> None:
+    """Refuse data sets whose points are all one, given their mean squared distance to a centre."""
+    event_dim = len(manifold.event_shape)
+    points = points.detach().expand(*mean_square.shape, shares.size(-1), *manifold.event_shape)
+    rows = points.reshape(*mean_square.shape, shares.size(-1), -1)
+    shares = shares.expand(leading_shape(points, event_dim))
+    heaviest = rows.take_along_dim(shares.argmax(-1)[..., None, None], -2)
+    spread_out = ((rows != heaviest).any(-1) & (shares > 0)).any(-1)
+    if not all(roots.is_euclidean for roots in manifold.roots):  # curvature sets a unit of length
+        spread_out &= mean_square > torch.finfo(points.dtype).eps ** 2 * 4 * manifold.dim
+    if not spread_out.all():
+        refuse_identical(spread_out)
+
+
+def refuse_identical(spread_out: Tensor) -> NoReturn:
+    """Name the first data set that is not ``spread_out``."""
+    label, _ = first_failure("points", spread_out)
+    raise ValueError(
+        f"All {label} with positive weight are identical, to rounding, so the likelihood grows "
+        "without bound as the law narrows and no finite estimate exists. Add distinct points, or "
+        "put a prior on the scale or concentration."
+    )

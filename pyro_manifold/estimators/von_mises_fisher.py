@@ -4,8 +4,8 @@ import torch
 
 from ..distributions.von_mises_fisher import VonMisesFisher, polar_form, sphere_of
 from ..numerics.polar_angle import PolarAngle
-from ..numerics.tensors import TensorLike, first_failure, norm
-from .base import checked_weights, fits, nonempty
+from ..numerics.tensors import TensorLike, norm
+from .base import checked_weights, fits, nonempty, refuse_identical
 
 _SUM_ROUNDING = 1e-11  # above the angle by which a long float64 sum of equal points misses them
 
@@ -37,11 +37,6 @@ def fit(
     # Correcting for a point's length leaves an error in proportion to the correction.
     spread_out = mean_versine > rounding**2 + 1e-14 * (lengths - 1).abs().amax((-2, -1))
     if not spread_out.all():
-        label, _ = first_failure("points", spread_out)
-        raise ValueError(
-            f"All {label} with positive weight are identical, to rounding, so the likelihood grows "
-            "without bound in the concentration and no finite estimate exists. Add distinct "
-            "points, or put a prior on the concentration."
-        )
+        refuse_identical(spread_out)
     concentration = PolarAngle(sphere.dim + 1).concentration(mean_cosine / mean_versine)
     return cls(loc.to(data.dtype), concentration.to(data.dtype))

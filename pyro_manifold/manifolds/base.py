@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
-from ..numerics.tensors import first_failure, shape_of
+from ..numerics.tensors import dot, first_failure, leading_shape, shape_of
 
 TOLERANCE = 1e-3  # admits data typed to four digits
 
@@ -17,10 +17,12 @@ class Manifold(ABC):
     """A Riemannian manifold: immutable, hashable and picklable.
 
     Points and tangent vectors are tensors that end in ``event_shape``. Any axes in front are
-    batch axes, and they broadcast.
+    batch axes, and they broadcast. A space gives ``exp`` and ``log``, or else ``from_normal`` and
+    ``to_normal``: each pair follows from the other.
     """
 
     dim: int
+    is_complex = False
     remedy = "Remove or repair that point."
 
     @property
@@ -51,17 +53,25 @@ class Manifold(ABC):
     def project(self, x: Tensor) -> Tensor:
         """The nearest point of the manifold, in its standard form."""
 
-    @abstractmethod
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
         """Where the geodesic from ``x`` with velocity ``v`` is after unit time."""
+        return self.from_normal(x, self.to_coordinates(x, v))
 
-    @abstractmethod
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         """A shortest tangent vector at ``x`` whose ``exp`` is ``y``."""
+        return self.from_coordinates(x, self.to_normal(x, y))
 
-    @abstractmethod
+    def from_normal(self, x: Tensor, coordinates: Tensor) -> Tensor:
+        """The point with these normal coordinates about ``x``: ``exp`` of ``from_coordinates``."""
+        return self.exp(x, self.from_coordinates(x, coordinates))
+
+    def to_normal(self, x: Tensor, y: Tensor) -> Tensor:
+        """The normal coordinates of ``y`` about ``x``: ``to_coordinates`` of ``log``."""
+        return self.to_coordinates(x, self.log(x, y))
+
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         """The metric: the inner product of two tangent vectors at ``x``."""
+        return dot(self.to_coordinates(x, u), self.to_coordinates(x, v)).squeeze(-1)
 
     @abstractmethod
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
@@ -82,17 +92,37 @@ class Manifold(ABC):
     def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
         """The inverse of ``from_coordinates``."""
 
-    @abstractmethod
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         """The geodesic distance. Where it has a corner, at ``x`` = ``y``, its gradient is zero."""
+        square = self.squared_distance(x, y)
+        same = (square == 0) | (x == y).reshape((*square.shape, self.event_shape.numel())).all(-1)
+        return torch.where(same, 0.0, torch.where(same, 1.0, square).sqrt())
 
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
         """The squared distance, whose higher derivatives are right at ``x`` = ``y`` too."""
-        v = self.log(x, y)
-        return self.inner(x, v, v)
+        return self.to_normal(x, y).square().sum(-1)
+
+    def log_volume_element(self, x: Tensor) -> Tensor | None:
+        """The log of volume over the measure that torch uses, or None if they are the same."""
+        return None
+
+    def rounding_error(self, x: Tensor, y: Tensor) -> Tensor:
+        """About how much rounding ``y`` to its dtype changes its distance from ``x``.
+
+        It is NaN or infinite where ``y`` has overflowed. The result may lack batch axes of ``x``.
+        """
+        return torch.zeros((), dtype=torch.float64, device=y.device)
+
+    def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
+        """A start for ``frechet_mean``, from points and weights that have one batch shape."""
+        ones = [1] * len(self.event_shape)
+        heaviest = weights.argmax(-1, keepdim=True).view(*weights.shape[:-1], 1, *ones)
+        return self.project(points.take_along_dim(heaviest, -1 - len(ones)).squeeze(-1 - len(ones)))
 
     def check_shape(self, name: str, x: Tensor) -> None:
         """Raise a ``ValueError`` unless ``x`` ends in ``event_shape``."""
+        if x.is_complex() and not self.is_complex:
+            raise ValueError(f"{name} is complex, but points of {self} are real. {self.remedy}")
         if not self.constraint.fits(x):
             raise ValueError(
                 f"{name} has shape {tuple(x.shape)}, but points of {self} have shape "
@@ -107,14 +137,19 @@ class Manifold(ABC):
         x = x.detach()
         if x.numel() == 0 or self._largest_deviation(x) <= TOLERANCE:
             return
-        deviation = self.deviation(x)
-        label, index = first_failure(name, deviation.double() <= TOLERANCE)
+        valid = self.deviation(x).double() <= TOLERANCE
+        label, index = first_failure(name, valid)
         if not x[index].isfinite().all():
             raise ValueError(f"{label} holds NaN or infinity. Remove or repair that point.")
-        raise ValueError(
-            f"{label} is {deviation[index].item():.3g} away from {self}, "
-            f"and at most {TOLERANCE} is allowed. {self.remedy}"
-        )
+        others = [tuple(at) if len(at) > 1 else at[0] for at in (~valid).nonzero()[1:40].tolist()]
+        count = int((~valid).sum())
+        more = f" In all, {count} points are refused; the next are at {others}." if others else ""
+        raise ValueError(f"{label} {self._fault(x[index])} {self.remedy}{more}")
+
+    def _fault(self, x: Tensor) -> str:
+        """What is wrong with one finite point."""
+        off = self.deviation(x).item()
+        return f"is {off:.3g} away from {self}, and at most {TOLERANCE} is allowed."
 
 
 class CompactManifold(Manifold):
@@ -136,24 +171,12 @@ class CompactManifold(Manifold):
     def from_ambient(self, z: Tensor) -> Tensor:
         """The point whose embedding is nearest to ``z``."""
 
-
-class IsotropicManifold(Manifold):
-    """A manifold that looks the same from every point and in every direction."""
-
-    @abstractmethod
-    def log_shell_area(self, r: Tensor) -> Tensor:
-        """The log area of the set of points at distance ``r`` from a point."""
-
-    def from_polar(self, x: Tensor, r: Tensor, direction: Tensor) -> Tensor:
-        """The point at distance ``r`` from ``x``, along a unit vector of ``dim`` coordinates.
-
-        For derivatives in ``x`` the direction moves by parallel transport. Any orthonormal frame
-        would be unbiased, but this one adds no twist and so no variance.
-        """
-        x = self.project(x)
-        fixed = x.detach()
-        v = self.from_coordinates(fixed, r.unsqueeze(-1) * direction)
-        return self.exp(x, self.transport(fixed, x, v))
+    def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
+        axis = -1 - len(self.ambient_shape)
+        shares = weights.view(*weights.shape, *[1] * len(self.ambient_shape))
+        # The heaviest point breaks the tie when the others balance.
+        tie_break = 1e-9 * self.to_ambient(super().rough_mean(points, weights))
+        return self.from_ambient((shares * self.to_ambient(points)).sum(axis) + tie_break)
 
 
 @dataclass(frozen=True, repr=False)
@@ -172,7 +195,9 @@ class OnManifold(Constraint):
         return shape_of(value)[max(0, value.dim() - len(shape)) :] == shape
 
     def check(self, value: Tensor) -> Tensor:
-        return (self.manifold.deviation(value) <= TOLERANCE) & self.fits(value)
+        if not self.fits(value):
+            return value.new_zeros(leading_shape(value, self.event_dim), dtype=torch.bool)
+        return self.manifold.deviation(value) <= TOLERANCE
 
     def __repr__(self) -> str:
         return f"{self.manifold}.constraint"
@@ -191,3 +216,21 @@ class Dimensioned:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dim})"
+
+
+@dataclass(frozen=True, repr=False)
+class Sized:
+    """A mixin for the spaces of square matrices."""
+
+    n: int
+    least = 1
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n", operator.index(self.n))
+        if self.n < self.least:
+            raise ValueError(
+                f"{type(self).__name__} needs n of at least {self.least}, not {self.n}."
+            )
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n})"

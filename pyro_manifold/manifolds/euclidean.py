@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from .base import Dimensioned, IsotropicManifold
-from .flat import FlatManifold, log_flat_shell_area
+from ..numerics.roots import Roots
+from .base import Dimensioned
+from .flat import FlatManifold
+from .symmetric import IsotropicManifold
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,8 +24,12 @@ class Euclidean(Dimensioned, FlatManifold, IsotropicManifold):
     log_volume = math.inf
     remedy = "Put the coordinates on the last axis."
 
+    @property
+    def roots(self) -> tuple[Roots, ...]:
+        return (Roots(1, 0.0, single=self.dim - 1),)
+
     def project(self, x: Tensor) -> Tensor:
         return x
 
-    def log_shell_area(self, r: Tensor) -> Tensor:
-        return log_flat_shell_area(self.dim, r)
+    def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
+        return (weights.unsqueeze(-1) * points).sum(-2)

@@ -3,11 +3,10 @@
 import torch
 from torch import Tensor
 
-from ..numerics.radial import log_unit_sphere_area
-from .base import Manifold
+from .symmetric import SymmetricSpace
 
 
-class FlatManifold(Manifold):
+class FlatManifold(SymmetricSpace):
     """Euclidean space, or a quotient of it by translations."""
 
     @property
@@ -23,9 +22,6 @@ class FlatManifold(Manifold):
     def log(self, x: Tensor, y: Tensor) -> Tensor:
         return self.project(y - x)
 
-    def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        return self.to_coordinates(x, u * v).sum(-1)
-
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.linalg.vector_norm(self.to_coordinates(x, self.log(x, y)), dim=-1)
 
@@ -36,15 +32,9 @@ class FlatManifold(Manifold):
         return torch.zeros_like(self.distance(x, y))
 
     def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
-        return torch.broadcast_tensors(x, coordinates if self.event_shape else coordinates[..., 0])[
-            1
-        ]
+        v = coordinates if self.event_shape else coordinates[..., 0]
+        return torch.broadcast_tensors(x, v)[1]
 
     def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
         v = torch.broadcast_tensors(x, v)[1]
         return v if self.event_shape else v.unsqueeze(-1)
-
-
-def log_flat_shell_area(dim: int, r: Tensor) -> Tensor:
-    """The log area of a sphere of radius ``r`` in flat space of dimension ``dim``."""
-    return torch.xlogy(dim - 1, r) + log_unit_sphere_area(dim - 1)

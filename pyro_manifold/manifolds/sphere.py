@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..numerics.fast_path import FastPath, Gradients
-from ..numerics.radial import log_unit_sphere_area
+from ..numerics.fast_path import FastPath, Gradients, constant
+from ..numerics.roots import Roots, log_unit_sphere_area
 from ..numerics.series import asinc_sqrt, sinc_sqrt, versine_ratio
-from ..numerics.tensors import TensorLike, dot, norm, promote
+from ..numerics.tensors import TensorLike, dot, norm, promote, shape_of
 from ..numerics.versine import versine
-from .base import CompactManifold, Dimensioned, IsotropicManifold
-from .flat import log_flat_shell_area
+from .base import CompactManifold, Dimensioned
+from .symmetric import IsotropicManifold
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,6 +21,7 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
     """The sphere of dimension ``dim``. A point is a unit vector, of shape ``(dim + 1,)``.
 
     Between antipodes every direction is shortest, and ``log`` and ``transport`` pick a fixed one.
+    The frame of ``from_coordinates`` is smooth but for one pole, far from every axis and diagonal.
 
     Example:
         >>> x, y, _ = torch.eye(3)
@@ -45,6 +46,10 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
     @property
     def log_volume(self) -> float:
         return log_unit_sphere_area(self.dim)
+
+    @property
+    def roots(self) -> tuple[Roots, ...]:
+        return (Roots(1, 1.0, single=self.dim - 1, upper=math.pi),)
 
     def deviation(self, x: Tensor) -> Tensor:
         return (torch.linalg.vector_norm(x, dim=-1) - 1.0).abs()
@@ -75,7 +80,8 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
         x, y = self.project(x), self.project(y)
         cosine = dot(x, y)
         # y − (x·y) x cancels near ±x. y ∓ x is exact there, and has the same tangent part.
-        tangent = self.to_coordinates(x, torch.where(cosine < 0, y + x, y - x))
+        frame = _Frame(x)
+        tangent = frame.coordinates(torch.where(cosine < 0, y + x, y - x))
         square = dot(tangent, tangent)
         near = cosine > 0.9
         antipodal = ~near & (square < torch.finfo(square.dtype).eps ** 2)
@@ -84,7 +90,7 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
             near, asinc_sqrt(torch.where(near, square, 0.0)), torch.atan2(sine, cosine) / sine
         )
         half_turn = torch.nn.functional.pad(x.new_full((1,), math.pi), (0, self.dim - 1))
-        return self.from_coordinates(x, torch.where(antipodal, half_turn, stretch * tangent))
+        return frame.vector(torch.where(antipodal, half_turn, stretch * tangent))
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return torch.broadcast_tensors(x, u * v)[1].sum(-1)
@@ -104,21 +110,57 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
         square = dot(u, u)
         return v - dot(u, v) * (versine_ratio(square) * u + sinc_sqrt(square) * self.project(x))
 
-    def log_volume_density(self, x: Tensor, y: Tensor) -> Tensor:
-        # The sine of π as rounded is tiny but not zero, and in float32 negative.
-        return (self.dim - 1) * sinc_sqrt(self.squared_distance(x, y)).abs().log()
-
-    def log_shell_area(self, r: Tensor) -> Tensor:
-        return log_flat_shell_area(self.dim, r.sin())
+    def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
+        x, y = self.project(x), self.project(y)
+        difference = x - y
+        chord = dot(difference, difference)
+        near = chord < 1.0
+        # Each branch sees only safe arguments, since torch.where passes on NaN gradients.
+        small = torch.where(near, chord, 0.0)
+        angle = torch.atan2(torch.where(near, 1.0, chord).sqrt(), norm(x + y))
+        square = torch.where(near, small * asinc_sqrt(small * 0.25).square(), 4 * angle.square())
+        return square.squeeze(-1)
 
     def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
-        return _Frame(x).vector(coordinates)
+        v = swap_centre(torch.nn.functional.pad(coordinates, (1, 0)))
+        return carry_from_centre(self.project(x), v)
 
     def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
-        return _Frame(x).coordinates(v)
+        return swap_centre(carry_from_centre(self.project(x), v))[..., 1:]
 
     def from_polar(self, x: Tensor, r: Tensor, direction: Tensor) -> Tensor:
         return _FromPolar(self)(x, r, direction)
+
+
+def swap_centre(y: Tensor) -> Tensor:
+    """The reflection that swaps the first axis with the centre, the point opposite to the pole."""
+    mirror = _centre_and_mirror(shape_of(y)[-1], y.dtype, y.device)[1]
+    return torch.addcmul(y, dot(y, mirror), mirror, value=-2)
+
+
+def carry_from_centre(x: Tensor, v: Tensor) -> Tensor:
+    """The reflection that takes the centre to −x. On tangent vectors it is parallel transport."""
+    halfway = x + _centre_and_mirror(shape_of(x)[-1], x.dtype, x.device)[0]
+    # Close to the pole, rounding leaves a part along x that would tilt the frame.
+    halfway = halfway - (dot(halfway, x) - dot(halfway, halfway) * 0.5) * x
+    square = dot(halfway, halfway)
+    halfway = torch.where(square == 0, x, halfway)
+    return v - halfway * (2 * dot(halfway, v) / torch.where(square == 0, 1.0, square))
+
+
+@constant
+def _centre_and_mirror(
+    length: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """The centre is far from every axis and diagonal; on a globe the pole is in the Indian Ocean.
+
+    Saved guides hold coordinates about this centre, so it is part of their format.
+    """
+    sphere = Sphere(length - 1)
+    steps = torch.arange(1, length + 1, dtype=torch.float64, device="cpu")
+    centre = sphere.project(torch.sin(5.89 * steps**2))
+    mirror = sphere.project(centre - (steps == 1).double())
+    return centre.to(device, dtype), mirror.to(device, dtype)
 
 
 def _split(x: Tensor) -> tuple[Tensor, ...]:
@@ -153,7 +195,11 @@ class _FromPolar(FastPath):
         self.sphere = sphere
 
     def formula(self, x: Tensor, r: Tensor, direction: Tensor) -> Tensor:
-        return IsotropicManifold.from_polar(self.sphere, x, r, direction)
+        # For derivatives in x the direction moves by parallel transport. Any orthonormal frame
+        # would be unbiased, but this one adds no twist and so no variance.
+        x = self.sphere.project(x)
+        v = _Frame(x.detach()).vector(r.unsqueeze(-1) * direction)
+        return self.sphere.exp(x, self.sphere.transport(x.detach(), x, v))
 
     def forward(self, x: Tensor, r: Tensor, direction: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         length, r = norm(x), r.unsqueeze(-1)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .base import CompactManifold, Dimensioned, IsotropicManifold
-from .flat import FlatManifold, log_flat_shell_area
+from ..numerics.roots import Roots
+from .base import CompactManifold, Dimensioned
+from .flat import FlatManifold
+from .symmetric import IsotropicManifold
 
 _TURN = 2 * math.pi
 
@@ -26,6 +28,10 @@ class Angles(FlatManifold, CompactManifold):
     def ambient_shape(self) -> torch.Size:
         return torch.Size([*self.event_shape, 2])
 
+    @property
+    def roots(self) -> tuple[Roots, ...]:
+        return (Roots(1, 0.0, upper=math.pi),) * self.dim
+
     def project(self, x: Tensor) -> Tensor:
         # (x + π) % 2π − π rounds small angles away and can return π. Each step here is exact.
         x = torch.fmod(x, _TURN)
@@ -36,6 +42,19 @@ class Angles(FlatManifold, CompactManifold):
 
     def from_ambient(self, z: Tensor) -> Tensor:
         return self.project(torch.atan2(z[..., 1], z[..., 0]))
+
+    def from_flat(self, x: Tensor, r: Tensor, noise: Tensor) -> Tensor:
+        return self.from_normal(x, r * r.new_ones(()).copysign(noise))
+
+    def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
+        """The exact mean. There are many local ones, each the average after a cut between points."""
+        angles, order = self.to_coordinates(points, self.project(points)).sort(-2)
+        shares = weights.unsqueeze(-1).expand_as(angles).gather(-2, order)
+        moved, moment = shares.cumsum(-2), (shares * angles).cumsum(-2)  # given one more turn
+        means = moment[..., -1:, :] + _TURN * moved
+        variances = _TURN * (2 * moment + _TURN * moved) - means.square()  # up to a constant
+        best = means.gather(-2, variances.argmin(-2, keepdim=True)).squeeze(-2)
+        return self.project(best if self.event_shape else best[..., 0])
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,6 +78,3 @@ class Circle(Angles, IsotropicManifold):
 
     dim = 1
     event_shape = torch.Size()
-
-    def log_shell_area(self, r: Tensor) -> Tensor:
-        return log_flat_shell_area(1, r)

@@ -87,32 +87,52 @@ class _FastNode(torch.autograd.Function):
         needed, tensors = ctx.needs_input_grad[1:], ctx.saved_tensors
         if not torch.is_grad_enabled():
             return None, *ctx.path.backward(grad, needed, *tensors[len(needed) :])
-        # Fresh aliases give partial derivatives even if one input was computed from another.
-        inputs = [tensor.view_as(tensor) for tensor in tensors[: len(needed)]]
-        wanted = [tensor for tensor, need in zip(inputs, needed, strict=True) if need]
-        output = ctx.path.formula(*inputs)
-        grads = iter(torch.autograd.grad(output, wanted, grad, create_graph=True))
-        return None, *(next(grads) if need else None for need in needed)
+        return None, *_recomputed(ctx.path.formula, tensors[: len(needed)], needed, grad)
+
+
+def replayed(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """Call ``function`` in a way that ``torch.jit.trace`` replays in Python.
+
+    A trace would freeze the rounds of a rejection loop or the terms of a sum, and so change a law.
+    """
+    return _Opaque.apply(function, *inputs) if torch.jit.is_tracing() else function(*inputs)
 
 
 def untraced(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-    """Call ``function`` on detached inputs, in a way that ``torch.jit.trace`` replays in Python.
-
-    A trace of a rejection loop would freeze its number of rounds and so change the law.
-    """
-    detached = [tensor.detach() for tensor in inputs]
-    return _Opaque.apply(function, *detached) if torch.jit.is_tracing() else function(*detached)
+    """``replayed``, on detached inputs."""
+    return replayed(function, *(tensor.detach() for tensor in inputs))
 
 
 class _Opaque(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        ctx.function = function
+        ctx.save_for_backward(*inputs)
         state = torch._C._get_tracing_state()
         torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         try:
-            return function(*inputs)
+            output = function(*inputs)
         finally:
             torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+        return output.clone()  # the tracer has to see where a result with a gradient came from
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        return None, *_recomputed(ctx.function, ctx.saved_tensors, ctx.needs_input_grad[1:], grad)
+
+
+def _recomputed(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], needed: Sequence[bool], grad: Tensor
+) -> Gradients:
+    """The inputs' gradients, by running ``function`` again under autograd."""
+    higher_order = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Fresh aliases give partial derivatives even if one input was computed from another.
+        aliases = [tensor.view_as(tensor) for tensor in inputs]
+        output = function(*aliases)
+    wanted = [tensor for tensor, need in zip(aliases, needed, strict=True) if need]
+    grads = iter(torch.autograd.grad(output, wanted, grad, create_graph=higher_order))
+    return [next(grads) if need else None for need in needed]
 
 
 def constant(build: Builder) -> Builder:

@@ -1,13 +1,38 @@
 """Piecewise polynomial tables of smooth functions on the half-line."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 import torch
+from numpy.polynomial import Chebyshev
 from torch import Tensor
 
+from .blocks import in_blocks
+from .fast_path import is_eager, needs_graph
+from .tensors import shape_of
+
 _DEGREE = 7
+_MAX_CHEBYSHEV_DEGREE = 2048
+
+
+def chebyshev_fit(function: Callable[[Tensor], Tensor], tolerance: float) -> Chebyshev:
+    """Interpolate a costly smooth function on [0, 1], doubling the degree until it is resolved."""
+
+    def at(steps: np.ndarray, degree: int) -> np.ndarray:
+        return function(torch.from_numpy(np.cos(steps * (np.pi / 2 / degree)) ** 2)).numpy()
+
+    degree = 32
+    values = at(np.arange(degree + 1), degree)
+    while degree <= _MAX_CHEBYSHEV_DEGREE:
+        coefficients = np.fft.rfft(np.concatenate([values, values[-2:0:-1]])).real / degree
+        coefficients[[0, -1]] /= 2
+        if np.abs(coefficients[-6:]).max() < tolerance:
+            return Chebyshev(coefficients, domain=[0, 1])
+        values = np.insert(values, np.arange(1, degree + 1), at(np.arange(degree) + 0.5, degree))
+        degree *= 2
+    raise RuntimeError(f"A table did not converge at degree {_MAX_CHEBYSHEV_DEGREE}.")
 
 
 def tabulate(
@@ -35,11 +60,21 @@ def tabulate(
     return torch.from_numpy(table)
 
 
-def interpolate(table: Tensor, position: Tensor) -> Tensor:
-    """Evaluate a table at positions ≥ 0, with the functions on a new last axis.
+def look_up(table: Tensor, position: Tensor) -> tuple[Tensor, ...]:
+    """Evaluate each function of a table at positions ≥ 0.
 
-    Differentiable, and free of branches on the positions, so a trace of it holds everywhere.
+    Differentiable, and under tracing free of branches on the positions.
     """
+    if is_eager(position) and position.dim() == 0 and position.is_cpu and not needs_graph(position):
+        number = position.item()
+        if 0 <= number < math.inf:
+            return tuple(position.new_full((), value) for value in _at_number(table, number))
+    width = shape_of(table)[:2].numel()
+    values = in_blocks(lambda _, part: _at(table, part), position.shape, [position], width=width)
+    return values.unbind(-1)
+
+
+def _at(table: Tensor, position: Tensor) -> Tensor:
     flat = position.reshape(-1)
     cell = flat.long().clamp(0, table.size(-1) - 1)
     offset = flat - cell
@@ -49,8 +84,8 @@ def interpolate(table: Tensor, position: Tensor) -> Tensor:
     return value.T.view(*position.shape, table.size(0))
 
 
-def interpolate_number(table: Tensor, position: float) -> list[float]:
-    """``interpolate`` at one finite position, in Python floats, which is several times faster."""
+def _at_number(table: Tensor, position: float) -> list[float]:
+    """In Python floats, which for one position is several times faster."""
     cell = min(int(position), table.size(-1) - 1)
     offset, rows = position - cell, table[..., cell].tolist()
     return [reduce(lambda value, c: value * offset + c, reversed(row)) for row in rows]

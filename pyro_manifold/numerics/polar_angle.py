@@ -14,17 +14,17 @@ import torch
 from torch import Tensor
 
 from .blocks import in_blocks
-from .fast_path import FastPath, Gradients, constant, is_eager, needs_graph
-from .interpolation import interpolate, interpolate_number, tabulate
+from .fast_path import FastPath, Gradients, constant
+from .interpolation import look_up, tabulate
 from .quadrature import gauss_legendre
-from .radial import RadialLaw, log_unit_sphere_area
+from .radial import RadialLaw
 from .random import rejection_sample, uniform
+from .roots import log_unit_sphere_area
 from .tensors import Shape
 from .versine import versine_path
 
 _CELLS_A_UNIT = 16.0
 _CELLS = int(40 * _CELLS_A_UNIT)  # past e^40 the asymptote is exact to rounding
-_TABLE_WIDTH = 16
 _TAIL_NODES = 20
 _TAIL_WIDTHS = 10.0
 _MAX_SOLVER_STEPS = 100
@@ -70,18 +70,8 @@ class PolarAngle(RadialLaw):
 
     def _look_up(self, kappa: Tensor) -> tuple[Tensor, ...]:
         """The log normaliser, and A / (κ (1 − A))."""
-        table = _table(self.length, kappa.device)
-        if is_eager(kappa) and kappa.dim() == 0 and kappa.is_cpu and not needs_graph(kappa):
-            number = kappa.item() * (2 / self.length)
-            if 0 <= number < math.inf:
-                values = interpolate_number(table, math.log1p(number) * _CELLS_A_UNIT)
-                return tuple(kappa.new_full((), value) for value in values)
-
-        def look_up(_: Shape, kappa: Tensor) -> Tensor:
-            position = torch.log1p(kappa * (2 / self.length)) * _CELLS_A_UNIT
-            return interpolate(table, position)
-
-        return in_blocks(look_up, kappa.shape, [kappa], width=_TABLE_WIDTH).unbind(-1)
+        position = torch.log1p(kappa * (2 / self.length)) * _CELLS_A_UNIT
+        return look_up(_table(self.length, kappa.device), position)
 
     def _draw(self, shape: Shape, kappa: Tensor) -> Tensor:
         draw = self._draw_by_inversion if self.length == 3 else self._draw_by_rejection

@@ -1,6 +1,5 @@
 """One-dimensional laws of a distance, computed from their unnormalised log density."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,13 +8,14 @@ import torch
 from torch import Tensor
 
 from .blocks import in_blocks
-from .fast_path import FastPath, Gradients, untraced
+from .fast_path import untraced
 from .quadrature import gauss_legendre
+from .quantile import Quantile
 from .random import uniform
 from .tensors import Shape
 
 _NODES = 64
-_NEGLIGIBLE = 45.0  # the window ends where the log density has fallen this far
+NEGLIGIBLE = 45.0  # the window ends where the log density has fallen this far
 _ZOOMS = 4
 _MAX_NEWTON_STEPS = 100
 _CDF_TOLERANCE = 1e-13
@@ -48,7 +48,7 @@ class RadialLaw(ABC):
         )
         for _ in range(_ZOOMS):
             log_weight = self.log_weight(grid, *parameters)
-            kept = (log_weight >= log_weight.amax(0) - _NEGLIGIBLE).to(torch.uint8)
+            kept = (log_weight >= log_weight.amax(0) - NEGLIGIBLE).to(torch.uint8)
             below = (kept.argmax(0, keepdim=True) - 1).clamp(min=0)
             above = (_NODES + 1 - kept.flip(0).argmax(0, keepdim=True)).clamp(max=_NODES)
             low, high = grid.gather(0, below)[0], grid.gather(0, above)[0]
@@ -132,48 +132,8 @@ class RadialLaw(ABC):
 
         Differentiating through a rejection sampler's accepted proposal would be biased.
         """
-        return _Quantile(self)(self.sample(shape, *parameters), *parameters)
-
-
-class _Quantile(FastPath):
-    """The identity on a draw, with the derivatives of its quantile up to second order."""
-
-    def __init__(self, law: RadialLaw) -> None:
-        self.law = law
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        # The formula differentiates log_weight, which a trace cannot record.
-        return self.as_node(*inputs) if torch.jit.is_tracing() else super().__call__(*inputs)
-
-    def formula(self, r: Tensor, *parameters: Tensor) -> Tensor:
-        # One midpoint step along dr = velocity · dθ, of a length that is zero in value only.
-        fixed = [p.detach().double() for p in parameters]
-        steps = [p - at for p, at in zip(_doubles(parameters), fixed, strict=True)]
-
-        def move(r: Tensor, at: Sequence[Tensor]) -> Tensor:
-            velocity = self.law.velocity(r, *at)
-            return (velocity * torch.stack(torch.broadcast_tensors(*steps), -1)).sum(-1)
-
-        middle = [at + step / 2 for at, step in zip(fixed, steps, strict=True)]
-        return (r + move(r + move(r, fixed) / 2, middle)).to(parameters[0].dtype)
-
-    def forward(self, r: Tensor, *parameters: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
-        return r.to(parameters[0].dtype, copy=True), (r, *parameters)
-
-    def evaluate(self, r: Tensor, *parameters: Tensor) -> Tensor:
-        return r.to(parameters[0].dtype)
-
-    def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
-        velocity = in_blocks(
-            lambda _, *block: self.law.velocity(*_doubles(block)), grad.shape, saved, width=_NODES
-        )
-        return None, *(grad * slope for slope in velocity.unbind(-1))
+        return Quantile(self.velocity, 0, _NODES)(self.sample(shape, *parameters), *parameters)
 
 
 def _doubles(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [tensor.double() for tensor in tensors]
-
-
-def log_unit_sphere_area(dim: int) -> float:
-    """The log volume of the unit sphere of dimension ``dim`` ≥ 0."""
-    return math.log(2) + (dim + 1) / 2 * math.log(math.pi) - math.lgamma((dim + 1) / 2)

@@ -45,27 +45,43 @@ def random_direction(shape: Shape, dim: int, like: Tensor) -> Tensor:
     return noise.div_(norm(noise))
 
 
-def rejection_sample(
-    propose: Callable[[Shape, Tensor], tuple[Tensor, Tensor]], parameter: Tensor
-) -> Tensor:
-    """One accepted proposal for each entry of the vector ``parameter``.
+def chi(shape: Shape, degrees: Tensor) -> Tensor:
+    """Lengths of standard normal vectors, with one for each of ``degrees`` on a new last axis."""
+    halves = (degrees * 0.5).expand(*shape, -1)
+    return torch.distributions.Gamma(halves, 0.5, validate_args=False).sample().sqrt_()
 
-    ``propose(shape, parameter)`` returns independent proposals of that shape and a mask of the
-    rejected ones. Small batches propose several at once, as a round's cost is then all overhead.
+
+def rejection_sample(
+    propose: Callable[[Shape, Tensor], tuple[Tensor, Tensor]],
+    parameter: Tensor,
+    acceptance: float | None = None,
+) -> Tensor:
+    """One accepted proposal for each row of ``parameter``.
+
+    Args:
+        propose: maps ``(copies, rows)`` and the parameter to independent proposals with those
+            leading axes, and a mask of the rejected ones. Small batches propose several copies at
+            once, as a round's cost is then all overhead.
+        parameter: what the proposals depend on.
+        acceptance: the least chance that a proposal is accepted, if it may be under a half.
     """
     result, pending = parameter, None
-    for _ in range(_MAX_ROUNDS):
+    most = _MAX_PROPOSALS_AN_ENTRY if acceptance is None else math.ceil(2 / acceptance - 1.5)
+    rounds = math.ceil(_MAX_ROUNDS / (acceptance or 1))
+    room = max(_PROPOSALS_A_ROUND, parameter.size(0) if acceptance else 0)
+    for _ in range(rounds):
         count = parameter.size(0)
-        copies = min(_MAX_PROPOSALS_AN_ENTRY, max(1, _PROPOSALS_A_ROUND // max(count, 1)))
+        copies = min(most, max(1, room // max(count, 1)))
         proposals, rejected = propose((copies, count), parameter)
         if copies == 1:
             failed, chosen = rejected[0], proposals[0]
         else:
-            first = rejected.view(torch.uint8).argmin(0, keepdim=True)
-            failed, chosen = rejected.gather(0, first), proposals.gather(0, first).view(-1)
+            failed, first = rejected.min(0)
+            index = first.view(1, -1, *[1] * (proposals.dim() - 2))
+            chosen = proposals.take_along_dim(index, 0)[0]
         result = chosen if pending is None else result.index_copy_(0, pending, chosen)
         if not failed.any():
             return result
-        again = failed.view(-1).nonzero().view(-1)
+        again = failed.nonzero().view(-1)
         parameter, pending = parameter[again], again if pending is None else pending[again]
-    raise RuntimeError(f"A rejection sampler accepted nothing in {_MAX_ROUNDS} rounds.")
+    raise RuntimeError(f"A rejection sampler accepted nothing in {rounds} rounds.")

@@ -28,13 +28,25 @@ def near_zero(s: Tensor, exact: Callable[[Tensor], Tensor], taylor: Sequence[flo
 
 _SINC = [(-1) ** k / math.factorial(2 * k + 1) for k in range(6)]
 _ASINC = [math.comb(2 * k, k) / (4**k * (2 * k + 1)) for k in range(8)]
+_SINHC = [1 / math.factorial(2 * k + 1) for k in range(6)]
+_ASINHC = [(-1) ** k * coefficient for k, coefficient in enumerate(_ASINC)]
+_ATANC = [(-1) ** k / (2 * k + 1) for k in range(8)]
+_LOG_SINHC = [0, 1 / 6, -1 / 180, 1 / 2835, -1 / 37800, 1 / 467775]
 _LOG1P = [(-1) ** k / (k + 1) for k in range(8)]
 _LOG_DECAY = [0, -1 / 2, 1 / 24, 0, -1 / 2880, 0, 1 / 181440]
 
 
+def _over_root(s: Tensor, odd: Callable[[Tensor], Tensor], taylor: Sequence[float]) -> Tensor:
+    """odd(√s) / √s, for a function with slope one at zero."""
+    if is_eager(s) and not needs_graph(s):  # only the derivatives cancel near zero
+        root = s.clamp(min=1e-30).sqrt_()
+        return odd(root).div_(root)
+    return near_zero(s, lambda s: odd(s.sqrt()) / s.sqrt(), taylor)
+
+
 def sinc_sqrt(s: Tensor) -> Tensor:
     """sin(√s) / √s."""
-    return near_zero(s, lambda s: s.sqrt().sin() / s.sqrt(), _SINC)
+    return _over_root(s, torch.sin, _SINC)
 
 
 def versine_ratio(s: Tensor) -> Tensor:
@@ -44,7 +56,35 @@ def versine_ratio(s: Tensor) -> Tensor:
 
 def asinc_sqrt(s: Tensor) -> Tensor:
     """arcsin(√s) / √s, for s < 1."""
-    return near_zero(s, lambda s: s.sqrt().asin() / s.sqrt(), _ASINC)
+    return _over_root(s, torch.asin, _ASINC)
+
+
+def atanc_sqrt(s: Tensor) -> Tensor:
+    """arctan(√s) / √s."""
+    return _over_root(s, torch.atan, _ATANC)
+
+
+def sinhc_sqrt(s: Tensor) -> Tensor:
+    """sinh(√s) / √s."""
+    return _over_root(s, torch.sinh, _SINHC)
+
+
+def asinhc_sqrt(s: Tensor) -> Tensor:
+    """arsinh(√s) / √s."""
+    return _over_root(s, torch.asinh, _ASINHC)
+
+
+def log_sinhc_sqrt(s: Tensor) -> Tensor:
+    """log(sinh(√s) / √s), which does not overflow."""
+
+    def exact(s: Tensor) -> Tensor:
+        root = s.sqrt()
+        negative = root * -2.0
+        return (negative.expm1() / negative).log() + root
+
+    if is_eager(s) and not needs_graph(s):
+        return exact(s.clamp(min=1e-30))
+    return near_zero(s, exact, _LOG_SINHC)
 
 
 def log1p_ratio(s: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """What users pass, as tensors of one dtype; and the shapes of those tensors."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, TypeVar
+from typing import cast as declare
 
 import numpy as np
 import torch
@@ -11,35 +13,72 @@ from torch import Tensor
 
 TensorLike = Tensor | np.ndarray | Sequence[Any] | float
 Shape = Sequence[int]
+Method = TypeVar("Method", bound=Callable[..., Tensor])
+
+_REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}
+_COMPLEX = {real: both for both, real in _REAL.items()}
 
 
 def promote(*values: TensorLike) -> tuple[Tensor, ...]:
-    """Convert to tensors of the widest floating dtype among the tensors and arrays given.
+    """Convert to tensors of the widest floating precision among the tensors and arrays given.
 
-    Numbers, lists and integer arrays adopt that dtype, or torch's default if there is none.
+    Numbers, lists and integer arrays adopt that precision, or torch's default if there is none.
+    Complex values stay complex.
     """
     dtype, device = None, None
     converted: list[Any] = []
     for value in values:
         if isinstance(value, Tensor):
-            device = device or value.device
+            if device is None or device.type == "cpu":
+                device = value.device
         elif isinstance(value, np.ndarray):
             value = torch.from_numpy(value.copy())  # torch cannot view reversed or read-only arrays
-        if isinstance(value, Tensor) and value.dtype != dtype and value.is_floating_point():
-            dtype = value.dtype if dtype is None else torch.promote_types(dtype, value.dtype)
+        if (
+            isinstance(value, Tensor)
+            and (own := real_dtype(value)) != dtype
+            and own.is_floating_point
+        ):
+            dtype = own if dtype is None else torch.promote_types(dtype, own)
         converted.append(value)
     dtype = dtype or torch.get_default_dtype()
     if dtype.itemsize < 4:
         raise ValueError(f"{dtype} is too coarse for a density. Cast with .float() or .double().")
-    return tuple(_cast(value, dtype, device) for value in converted)
+    return tuple(_convert(value, dtype, device) for value in converted)
 
 
-def _cast(value: Any, dtype: torch.dtype, device: torch.device | None) -> Tensor:
+def _convert(value: Any, dtype: torch.dtype, device: torch.device | None) -> Tensor:
     if isinstance(value, Tensor):
-        return value if value.dtype == dtype and value.device == device else value.to(device, dtype)
+        return cast(value if value.device == device else value.to(device), dtype)
     with ignore_jit_warnings():
-        numbers = value if isinstance(value, float | int) else np.array(value)
-        return torch.tensor(numbers, dtype=dtype, device=device)
+        if not isinstance(value, float | int):
+            value = np.array(value)
+            dtype = _COMPLEX[dtype] if value.dtype.kind == "c" else dtype
+        return torch.tensor(value, dtype=dtype, device=device)
+
+
+def real_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype of the real part."""
+    return _REAL.get(tensor.dtype, tensor.dtype)
+
+
+def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Change to the precision of a real ``dtype``, keeping a complex tensor complex."""
+    if tensor.dtype == dtype:
+        return tensor
+    return tensor.to(_COMPLEX[dtype] if tensor.is_complex() else dtype)
+
+
+def in_double(method: Method) -> Method:
+    """Run a method of tensors in double precision, and give its result their common precision."""
+
+    @wraps(method)
+    def run(self: Any, *arguments: TensorLike, **named: TensorLike) -> Tensor:
+        given = promote(*arguments, *named.values())
+        doubles = [cast(tensor, torch.float64) for tensor in given]
+        by_name = dict(zip(named, doubles[len(arguments) :], strict=True))
+        return cast(method(self, *doubles[: len(arguments)], **by_name), real_dtype(given[0]))
+
+    return declare(Method, run)
 
 
 def shape_of(tensor: Tensor) -> torch.Size:

@@ -1,6 +1,6 @@
 """What the transforms onto a manifold share."""
 
-from abc import ABC, abstractmethod
+import copy
 from typing import Generic, Self, TypeVar
 
 import torch
@@ -12,17 +12,17 @@ from ..numerics.tensors import Shape
 M = TypeVar("M", bound=Manifold)
 
 
-class ManifoldTransform(Transform, ABC, Generic[M]):
+class ManifoldTransform(Transform, Generic[M]):
     """A map onto ``manifold`` from real tensors that end in ``free_shape``."""
 
-    def __init__(self, manifold: M, cache_size: int = 0) -> None:
-        super().__init__(cache_size=cache_size)
+    def __init__(self, manifold: M) -> None:
+        super().__init__()
         self.manifold = manifold
 
     @property
-    @abstractmethod
     def free_shape(self) -> torch.Size:
         """The shape of the unconstrained form of one point."""
+        return torch.Size([self.manifold.dim])
 
     @property
     def domain(self) -> constraints.Constraint:  # type: ignore[override]
@@ -39,7 +39,11 @@ class ManifoldTransform(Transform, ABC, Generic[M]):
         return torch.Size([*shape[: len(shape) - self.codomain.event_dim], *self.free_shape])
 
     def with_cache(self, cache_size: int = 1) -> Self:
-        return self if cache_size == self._cache_size else type(self)(self.manifold, cache_size)
+        if cache_size == self._cache_size:
+            return self
+        twin = copy.copy(self)
+        Transform.__init__(twin, cache_size)
+        return twin
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and other.manifold == self.manifold

@@ -5,9 +5,21 @@ from functools import singledispatch
 from torch.distributions import Transform
 from torch.distributions.transforms import IndependentTransform, identity_transform
 
-from ..manifolds import Euclidean, Manifold, Sphere
+from ..manifolds import (
+    Euclidean,
+    Grassmann,
+    Hyperbolic,
+    Manifold,
+    Product,
+    SpecialOrthogonal,
+    Sphere,
+)
+from ..manifolds.positive_definite import PositiveDefinite
 from ..manifolds.torus import Angles
 from .angle_cover import AngleCover
+from .frame_charts import RotationChart, SubspaceChart
+from .normal_charts import HyperbolicChart, MatrixChart
+from .product import ProductTransform
 from .sphere_chart import SphereChart
 
 
@@ -20,3 +32,8 @@ def density_transform(manifold: Manifold) -> Transform:
 density_transform.register(Sphere, SphereChart)
 density_transform.register(Angles, AngleCover)
 density_transform.register(Euclidean, lambda _: IndependentTransform(identity_transform, 1))
+density_transform.register(Hyperbolic, HyperbolicChart)
+density_transform.register(PositiveDefinite, MatrixChart)
+density_transform.register(SpecialOrthogonal, RotationChart)
+density_transform.register(Grassmann, SubspaceChart)
+density_transform.register(Product, lambda product: ProductTransform(product, density_transform))

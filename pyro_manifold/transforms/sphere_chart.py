@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..manifolds import Sphere
-from ..numerics.fast_path import FastPath, Gradients, constant
+from ..manifolds.sphere import swap_centre
+from ..numerics.fast_path import FastPath, Gradients
 from ..numerics.series import (
     log1p_ratio,
     log_mean_decay,
@@ -16,7 +17,7 @@ from ..numerics.series import (
     sinc_sqrt,
     versine_ratio,
 )
-from ..numerics.tensors import dot, shape_of
+from ..numerics.tensors import dot
 from .base import ManifoldTransform
 
 
@@ -32,10 +33,6 @@ class SphereChart(ManifoldTransform[Sphere]):
 
     bijective = True
 
-    @property
-    def free_shape(self) -> torch.Size:
-        return torch.Size([self.manifold.dim])
-
     def _call(self, x: Tensor) -> Tensor:
         return _Unwrap(self.manifold.dim)(x)
 
@@ -43,7 +40,7 @@ class SphereChart(ManifoldTransform[Sphere]):
         self.manifold.check_shape("value", y)
         n, centre = self.manifold.dim, y.new_zeros(self.manifold.dim + 1)
         centre[0] = 1
-        v = self.manifold.log(centre, _reflect(y))[..., 1:]
+        v = self.manifold.log(centre, swap_centre(y))[..., 1:]
         square = dot(v, v)
         half_tangent = v * (versine_ratio(square) / sinc_sqrt(square).abs())  # length tan(θ/2)
         return half_tangent * (n * log1p_ratio(dot(half_tangent, half_tangent) / 4)).sqrt()
@@ -67,11 +64,11 @@ class _Unwrap(FastPath):
         s, decay, divisor = _radial_terms(x, self.dim)
         rise = (decay + decay) / divisor  # 1 + cos θ
         stretch = ((log_mean_decay(s) - s) * 0.5).exp() / divisor * (2 / math.sqrt(self.dim))
-        return _reflect(torch.cat([rise - 1.0, stretch * x], -1)), (x, s, rise, stretch)
+        return swap_centre(torch.cat([rise - 1.0, stretch * x], -1)), (x, s, rise, stretch)
 
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
         x, s, rise, stretch = saved
-        first, rest = _reflect(grad).split_with_sizes((1, self.dim), -1)
+        first, rest = swap_centre(grad).split_with_sizes((1, self.dim), -1)
         rest, bend = rest * stretch, rise * 3.0 + 1.0
         twice_grad_s = dot(rest, x) * (log_mean_decay_slope(s) - bend)
         twice_grad_s.addcmul_(first * rise, bend + 1.0, value=-1)
@@ -96,22 +93,3 @@ class _LogJacobian(FastPath):
         if self.dim != 2:
             rate = rate.add(log_mean_decay_slope(s), alpha=0.25 - 0.5 / self.dim)
         return (grad.unsqueeze(-1) * rate * x,)
-
-
-def _reflect(y: Tensor) -> Tensor:
-    """Swap the first axis with the chart's centre."""
-    mirror = _mirror(shape_of(y)[-1], y.dtype, y.device)
-    return torch.addcmul(y, dot(y, mirror), mirror, value=-2)
-
-
-@constant
-def _mirror(length: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The centre is far from every axis and diagonal; on a globe the pole is in the Indian Ocean.
-
-    Saved guides hold coordinates in this chart, so it is part of their format.
-    """
-    sphere = Sphere(length - 1)
-    steps = torch.arange(1, length + 1, dtype=torch.float64, device="cpu")
-    centre = sphere.project(torch.sin(5.89 * steps**2))
-    centre[0] -= 1
-    return sphere.project(centre).to(device, dtype)

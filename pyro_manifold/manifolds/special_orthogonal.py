@@ -1,0 +1,156 @@
+"""Rotations."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..numerics import quaternions
+from ..numerics.fast_path import constant
+from ..numerics.hermitian import of_eigenvalues
+from ..numerics.orthogonal import (
+    identity,
+    nearest_orthogonal,
+    orthonormalize,
+    polish,
+    rotation_log,
+    skew_part,
+)
+from ..numerics.roots import Roots, log_unit_sphere_area
+from ..numerics.tensors import TensorLike, in_double, promote
+from .base import CompactManifold, Sized
+from .symmetric import SymmetricSpace
+
+
+@dataclass(frozen=True, repr=False)
+class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
+    """Rotation matrices of shape ``(n, n)``, with the metric ½ tr AᵀB.
+
+    A tangent vector at X is X Ω for a skew Ω. For n = 3 its coordinates are the rotation vector of
+    Ω, and the distance is the angle. At a half turn, ``log`` picks one of the two senses.
+
+    Example:
+        >>> quarter_turn = torch.tensor([[0.0, -1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
+        >>> SpecialOrthogonal(3).distance(torch.eye(3), quarter_turn)
+        tensor(1.5708)
+    """
+
+    least = 2
+    injectivity_radius = math.pi
+    remedy = (
+        "Points are orthogonal matrices of determinant +1: repair them with "
+        "SpecialOrthogonal.project, or convert quaternions with from_quaternion."
+    )
+
+    @property
+    def dim(self) -> int:  # type: ignore[override]
+        return math.comb(self.n, 2)
+
+    @property
+    def event_shape(self) -> torch.Size:
+        return torch.Size([self.n, self.n])
+
+    @property
+    def ambient_shape(self) -> torch.Size:
+        return self.event_shape
+
+    @property
+    def log_volume(self) -> float:
+        return sum(log_unit_sphere_area(dim) for dim in range(1, self.n))
+
+    @property
+    def roots(self) -> tuple[Roots, ...]:
+        return (Roots(self.n // 2, 0.25, single=2 * (self.n % 2), upper=math.pi),)
+
+    @property
+    def noise_size(self) -> int:
+        return self.dim if self.n <= 3 else self.n**2
+
+    def deviation(self, x: Tensor) -> Tensor:
+        stretch = (x.mT @ x - identity(self.n, x)).abs().amax((-2, -1)) * 0.5
+        return stretch + 2.0 * (torch.linalg.det(x) < 0)
+
+    def project(self, x: TensorLike) -> Tensor:
+        """The nearest rotation. Arrays and lists are accepted."""
+        (x,) = promote(x)
+        self.check_shape("x", x)
+        return self.from_ambient(x)
+
+    def to_ambient(self, x: Tensor) -> Tensor:
+        return self.project(x)
+
+    @in_double
+    def from_ambient(self, z: Tensor) -> Tensor:
+        return nearest_orthogonal(z, proper=True)
+
+    def _pack(self, skew: Tensor) -> Tensor:
+        sources, signs, _, _ = _layout(self.n, skew.device)
+        return skew.flatten(-2).index_select(-1, sources) * signs
+
+    def _unpack(self, coordinates: Tensor) -> Tensor:
+        _, _, sources, signs = _layout(self.n, coordinates.device)
+        return (coordinates.index_select(-1, sources) * signs).unflatten(-1, (self.n, self.n))
+
+    @in_double
+    def to_normal(self, x: Tensor, y: Tensor) -> Tensor:
+        if self.n == 3:
+            turn = quaternions.quotient(quaternions.from_matrix(x), quaternions.from_matrix(y))
+            return quaternions.to_rotation_vector(turn)
+        return self._pack(rotation_log(polish(x).mT @ polish(y)))
+
+    def _turn(self, coordinates: Tensor) -> Tensor:
+        if self.n == 3:
+            return quaternions.to_matrix(quaternions.from_rotation_vector(coordinates))
+        return torch.linalg.matrix_exp(self._unpack(coordinates))
+
+    @in_double
+    def from_normal(self, x: Tensor, coordinates: Tensor) -> Tensor:
+        return polish(x) @ self._turn(coordinates)
+
+    @in_double
+    def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
+        return self._pack(skew_part(polish(x).mT @ v))
+
+    @in_double
+    def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
+        return polish(x) @ self._unpack(coordinates)
+
+    @in_double
+    def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
+        half = self._turn(self.to_normal(x, y) * 0.5)
+        return polish(y) @ half.mT @ skew_part(polish(x).mT @ v) @ half
+
+    @in_double
+    def log_volume_density(self, x: Tensor, y: Tensor) -> Tensor:
+        if self.n <= 3:
+            return super().log_volume_density(x, y)
+
+        def of_squares(values: Tensor) -> Tensor:  # each angle twice, after a zero if n is odd
+            squares = values[..., self.n % 2 :].unflatten(-1, (-1, 2)).mean(-1)
+            return self.roots[0].log_volume_density(squares)
+
+        skew = self._unpack(self.to_normal(x, y))
+        return of_eigenvalues(of_squares, skew.mT @ skew, relative=False)
+
+    def from_flat(self, x: Tensor, r: Tensor, noise: Tensor) -> Tensor:
+        if self.n <= 3:
+            return super().from_flat(x, r, noise)
+        basis, rank = orthonormalize(noise.unflatten(-1, (self.n, self.n))), self.n // 2
+        first, second, angle = basis[..., :rank], basis[..., rank : 2 * rank], r.unsqueeze(-2)
+        fall, rise = -2 * (angle / 2).sin().square(), angle.sin()
+        change = (first * fall + second * rise) @ first.mT + (
+            second * fall - first * rise
+        ) @ second.mT
+        return polish(x) @ (identity(self.n, x) + change)
+
+
+@constant
+def _layout(n: int, device: torch.device) -> tuple[Tensor, ...]:
+    """Indices and signs that pack a skew matrix, and unpack it; for n = 3, as a cross product."""
+    rows, columns = torch.triu_indices(n, n, 1, device="cpu").flip(-1)
+    upper, lower, signs = rows * n + columns, columns * n + rows, 1 - 2.0 * ((rows + columns) % 2)
+    sources, spread = upper.new_zeros(n * n), signs.new_zeros(n * n)
+    sources[upper] = sources[lower] = torch.arange(len(upper), device="cpu")
+    spread[upper], spread[lower] = signs, -signs
+    return tuple(each.to(device) for each in (upper, signs.double(), sources, spread.double()))

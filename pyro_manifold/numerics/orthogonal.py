@@ -1,0 +1,109 @@
+"""Orthogonal matrices: nearest ones, random ones and their logarithms, in float64.
+
+As in ``hermitian``, decompositions are detached, so derivatives are right at tied singular values.
+"""
+
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .fast_path import constant, is_eager, needs_graph
+from .tensors import shape_of
+
+_LEAST_COSINE = -0.4
+_ANGLE_DEGREE = 30
+
+
+def identity(size: int, like: Tensor) -> Tensor:
+    """The identity matrix, with the dtype and device of ``like``."""
+    return torch.eye(size, dtype=like.dtype, device=like.device)
+
+
+def skew_part(a: Tensor) -> Tensor:
+    """(A − Aᵀ) / 2."""
+    return (a - a.mT) * 0.5
+
+
+def orthonormalize(a: Tensor) -> Tensor:
+    """Gram-Schmidt on the columns, which makes a standard normal matrix a uniform one."""
+    q, r = torch.linalg.qr(a)
+    return q * q.new_ones(()).copysign(r.detach().diagonal(0, -2, -1)).unsqueeze(-2)
+
+
+def polish(a: Tensor) -> Tensor:
+    """The nearest orthonormal columns to columns that are nearly so. Each step squares the error."""
+    for _ in range(3):
+        a = (a * 1.5).sub(a @ (a.mT @ a), alpha=0.5)
+    return a
+
+
+def nearest_orthogonal(a: Tensor, proper: bool) -> Tensor:
+    """The nearest orthogonal matrix or, if ``proper``, the nearest rotation.
+
+    In directions in which it is not unique, its derivative is zero.
+    """
+    fixed = a.detach()
+    u, values, vh = torch.linalg.svd(fixed.nan_to_num(0.0, 0.0, 0.0))
+    u = u + (0 * fixed).sum((-2, -1), keepdim=True)  # NaN where LAPACK would have raised
+    if proper:
+        last = torch.linalg.det(u @ vh).sign().unsqueeze(-1)
+        signs = torch.cat([torch.ones_like(values[..., 1:]), last], -1)
+        u, values = u * signs.unsqueeze(-2), values * signs
+    if is_eager(a) and not needs_graph(a):
+        return u @ vh
+    # Two Newton steps towards a symmetric QᵀA, each of which makes one more derivative right.
+    sums = values.unsqueeze(-1) + values.unsqueeze(-2)
+    gain = torch.where(sums > 1e-7 * values[..., :1, None], 2 / sums, 0.0)
+    turned = u.mT @ (a - fixed) @ vh.mT + torch.diag_embed(values)
+    first = skew_part(turned) * gain
+    turn = identity(shape_of(a)[-1], a) + first + first @ first / 2
+    return u @ (turn + skew_part(turn.mT @ turned) * gain) @ vh
+
+
+@cache
+def _angle_series() -> list[float]:
+    def ratio(cosine: np.ndarray) -> np.ndarray:
+        return 1 / np.sinc(np.arccos(cosine) / np.pi)
+
+    fit = np.polynomial.Chebyshev.interpolate(ratio, _ANGLE_DEGREE, [_LEAST_COSINE, 1])
+    return fit.coef.tolist()
+
+
+def angle_over_sine(cosine: Tensor) -> Tensor:
+    """Θ / sin Θ from the symmetric matrix cos Θ, for angles up to a little over π/2.
+
+    It is a polynomial to rounding there, so it needs no decomposition.
+    """
+    eye = identity(shape_of(cosine)[-1], cosine)
+    twice = (2 * cosine - (1 + _LEAST_COSINE) * eye) * (2 / (1 - _LEAST_COSINE))
+    first, *others = _angle_series()
+    current = previous = torch.zeros_like(twice)
+    for coefficient in reversed(others):  # Clenshaw's recurrence
+        current, previous = (twice @ current - previous).add(eye, alpha=coefficient), current
+    return (twice @ current / 2 - previous).add(eye, alpha=first)
+
+
+@constant
+def generic_orthogonal(size: int, device: torch.device) -> Tensor:
+    """A fixed matrix in general position. Charts use it, so it is part of saved guides' format."""
+    steps = torch.arange(1, size * size + 1, dtype=torch.float64, device="cpu")
+    return orthonormalize(torch.sin(5.89 * steps**2).view(size, size)).to(device)
+
+
+def rotation_log(rotation: Tensor) -> Tensor:
+    """A shortest skew matrix whose exponential is ``rotation``.
+
+    The usual (R − Rᵀ) θ / (2 sin θ) is 0/0 at half turns. The rotation nearest to I + R is a square
+    root of R, whose angles are at most π/2. The nudge picks a sense for exact half turns.
+    """
+    size = shape_of(rotation)[-1]
+    nudge = 1e-13 * skew_part(generic_orthogonal(size, rotation.device))
+    root = nearest_orthogonal(identity(size, rotation) + rotation + nudge, proper=True)
+
+    def log(r: Tensor) -> Tensor:
+        return skew_part(skew_part(r) @ angle_over_sine((r + r.mT) * 0.5))
+
+    # Near half turns the root's angle is inexact, and the second term makes up for that.
+    return 2 * log(root) + log(root.mT @ rotation @ root.mT)

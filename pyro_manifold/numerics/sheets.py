@@ -1,0 +1,154 @@
+"""Sums of a Gaussian over the sheets of a covering, in float64."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .blocks import in_blocks
+from .hermitian import triangular_inverse
+from .roots import Roots
+from .tensors import Shape
+
+_REACH = 8.5  # standard deviations; a sheet this much further than the best is below rounding
+_MAX_TURNS = 100_000
+_MAX_CANDIDATES = 2**22
+
+
+def _turns(reach: float, period: float, like: Tensor) -> Tensor:
+    """The multiples of ``period`` that can bring a point of one period within ``reach`` of 0."""
+    if not reach / period < _MAX_TURNS:
+        raise ValueError(
+            f"The wrapped law has more than {_MAX_TURNS:,} sheets that matter, or its scale is not "
+            "finite. Use a smaller scale."
+        )
+    count = math.ceil(reach / period + 0.5)
+    return period * torch.arange(-count, count + 1, dtype=like.dtype, device=like.device)
+
+
+def log_circle_sum(period: float, angle: Tensor, scale: Tensor) -> Tensor:
+    """log Σₖ exp(−(angle + k · period)² / 2σ²) / σ, for angles within half a period of 0."""
+    scale = scale.clamp(max=1.5 * period)  # by here the sum is constant to rounding
+    turns = _turns(_REACH * scale.detach().max().item() if scale.numel() else 0, period, angle)
+
+    def add_up(_: Shape, angle: Tensor, scale: Tensor) -> Tensor:
+        z = (angle.unsqueeze(-1) + turns) / scale.unsqueeze(-1)
+        return (z.square() * -0.5).logsumexp(-1) - scale.log()
+
+    shape = torch.broadcast_shapes(angle.shape, scale.shape)
+    return in_blocks(add_up, shape, [angle, scale], width=len(turns))
+
+
+def log_geodesic_sum(roots: Roots, square: Tensor, whitened: Tensor, scale: Tensor) -> Tensor:
+    """The sum of exp(−‖z‖²/2) over the volume density, along a closed geodesic of rank one.
+
+    Args:
+        roots: of a compact space whose geodesics meet again after twice ``roots.upper``.
+        square: the squared distance.
+        whitened: ‖z‖² on the nearest sheet.
+        scale: upper bounds on the standard deviation in any direction.
+    """
+    widest = scale.detach().max().item() if scale.numel() else 0
+    turns = _turns(widest * (math.sqrt(roots.single) + _REACH), 2 * roots.upper, square)
+    turns = torch.cat([turns[: len(turns) // 2], turns[len(turns) // 2 + 1 :]])
+
+    def add_up(_: Shape, square: Tensor, whitened: Tensor) -> Tensor:
+        # Far sheets focus at the centre, where their sum is infinite. That one point, to
+        # rounding, gets the nearest sheet alone.
+        centre = (square < 1e-28).unsqueeze(-1)
+        safe = torch.where(centre, 1.0, square.unsqueeze(-1))
+        ratios = (turns * safe.rsqrt() + 1.0).square()
+        far = ratios.log() * (roots.single / 2) - ratios * whitened.unsqueeze(-1) * 0.5
+        terms = torch.cat([whitened.unsqueeze(-1) * -0.5, far.masked_fill(centre, -1e300)], -1)
+        return terms.logsumexp(-1) - roots.log_volume_density(square.unsqueeze(-1))
+
+    return in_blocks(add_up, whitened.shape, [square, whitened], width=len(turns))
+
+
+def log_lattice_sum(period: float, angles: Tensor, factor: Tensor) -> Tensor:
+    """log Σₖ exp(−‖L⁻¹(angles + k · period)‖² / 2), over integer vectors k."""
+
+    def add_up(_: Shape, angles: Tensor, factor: Tensor) -> Tensor:
+        shifts, log_mask = _NearSheets.apply(period, angles.detach(), factor.detach())
+        z = torch.einsum(
+            "...ij,...kj->...ki", triangular_inverse(factor), angles.unsqueeze(-2) + shifts
+        )
+        return (log_mask - z.square().sum(-1) * 0.5).logsumexp(-1)
+
+    shape = torch.broadcast_shapes(angles.shape[:-1], factor.shape[:-2])
+    dim, size = angles.size(-1), math.prod(shape)
+    if not size:
+        return angles.sum(-1) + factor.sum((-2, -1))
+    # About how many sheets matter for one point, or for the first few of its angles.
+    spans = factor.detach().diagonal(0, -2, -1).reshape(-1, dim).amax(0) * (_REACH / period)
+    expected = (1 + spans * math.sqrt(2 * math.pi * math.e / max(dim, 4))).prod().item()
+    width = int(min(_MAX_CANDIDATES, 4 * dim * expected))
+    return in_blocks(add_up, shape, [angles, factor], [1, 2], width)
+
+
+class _NearSheets(torch.autograd.Function):
+    """The shifts that matter for each point, padded to one count, and a log mask of the padding.
+
+    Angle by angle, it keeps each sheet that can still come within reach of the best known one
+    (Fincke and Pohst). It is a Function only to tell ``vmap`` how to batch it.
+    """
+
+    @staticmethod
+    def forward(period: float, angles: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+        dim = angles.size(-1)
+        shape = torch.broadcast_shapes(angles.shape[:-1], factor.shape[:-2])
+        start = angles.nan_to_num(0.0, 0.0, 0.0).expand(*shape, dim).reshape(-1, dim)
+        diagonal = factor.diagonal(0, -2, -1)
+        widths = diagonal.expand(*shape, dim).reshape(-1, dim)
+        leans = (factor / diagonal.unsqueeze(-2)).tril(-1)
+
+        def descend(budget: Tensor, greedy: bool) -> tuple[Tensor, Tensor, Tensor]:
+            # A state holds the shifts chosen so far, and then the other angles' residuals.
+            owner, state = torch.arange(len(start), device=start.device), start.clone()
+            for i in range(dim):
+                if greedy:
+                    turn = (state[:, i] / -period).round()
+                else:
+                    reach = budget.clamp(min=0).sqrt() * widths[owner, i]
+                    low = ((reach + state[:, i]) / -period).ceil()
+                    counts = ((reach - state[:, i]) / period).floor() - low + 1
+                    if not counts.sum() <= max(_MAX_CANDIDATES, 64 * len(start)):
+                        raise ValueError(
+                            "The wrapped law has too many sheets that matter: scale_tril is very "
+                            "wide, close to singular, or not finite. Use scale, or a smaller torus."
+                        )
+                    parent = torch.repeat_interleave(counts.long())
+                    rank = torch.arange(len(parent), device=parent.device)
+                    turn = rank + (low - counts.cumsum(0) + counts)[parent]
+                    owner, state, budget = owner[parent], state[parent], budget[parent]
+                residual = state[:, i] + turn * period
+                budget = budget - (residual / widths[owner, i]).square()
+                lean = leans[..., i].expand(*shape, dim).reshape(-1, dim)[owner]
+                state.addcmul_(residual.unsqueeze(-1), lean, value=-1)
+                state[:, i] = turn * period
+            return owner, state, budget
+
+        best = -descend(start.new_zeros(len(start)), greedy=True)[2]
+        owner, found, _ = descend(best * (1 + 1e-12) + _REACH**2, greedy=False)
+        counts = owner.bincount(minlength=len(start))
+        slot = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
+        shifts = start.new_zeros(len(start), int(counts.max()), dim)
+        log_mask = torch.full_like(shifts[..., 0], -1e300)
+        shifts[owner, slot], log_mask[owner, slot] = found, 0.0
+        return shifts.view(*shape, -1, dim), log_mask.view(*shape, -1)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
+        ctx.mark_non_differentiable(*output)
+
+    @staticmethod
+    def vmap(_: Any, axes: Any, period: float, angles: Tensor, factor: Tensor) -> Any:
+        angles, factor = (
+            each.unsqueeze(0) if axis is None else each.movedim(axis, 0)
+            for each, axis in zip((angles, factor), axes[1:], strict=True)
+        )
+        extra = angles.dim() + 1 - factor.dim()
+        angles = angles.unflatten(0, (-1, *[1] * max(0, -extra)))
+        factor = factor.unflatten(0, (-1, *[1] * max(0, extra)))
+        return _NearSheets.apply(period, angles, factor), (0, 0)

@@ -1,0 +1,42 @@
+"""Lets Pyro's autoguides score complex latents.
+
+They wrap a latent in ``Delta``, whose ``log_prob`` is ``(x == v.expand(…)).type(x.dtype).log()``.
+For complex x that makes the ELBO complex, and its backward pass fails. These subclasses change
+that one chain of calls. Every other operation on them gives a plain tensor.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class _Matches(Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def type(self, dtype: Any = None, *args: Any, **options: Any) -> Any:
+        real = dtype.to_real() if isinstance(dtype, torch.dtype) else dtype
+        return super().type(real, *args, **options)
+
+
+class ComplexLatent(Tensor):
+    """A complex tensor whose comparisons stay real."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __hash__ = Tensor.__hash__
+
+    def expand(self, *args: Any, **options: Any) -> Tensor:
+        return super().expand(*args, **options).as_subclass(ComplexLatent)
+
+    def __eq__(self, other: Any) -> Any:
+        matches = super().__eq__(other)
+        return matches.as_subclass(_Matches) if isinstance(matches, Tensor) else matches
+
+    def _plain(self) -> Tensor:
+        return self.detach().requires_grad_(self.requires_grad)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._plain().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self._plain().__deepcopy__(memo)
