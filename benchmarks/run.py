@@ -6,12 +6,38 @@ from importlib.metadata import version
 
 import torch
 from alone import alone
+from curved import first_call, hyperbolic, positive_definite
 from distributions import log_prob, other, sample, training
 from inference import inference
 from memory import memory
+from surface import surface
 
-SECTIONS = {f.__name__: f for f in (sample, log_prob, training, inference, other, alone, memory)}
-PACKAGES = ["torch", "pyro-ppl", "scipy", "jax", "tfp-nightly", "power-spherical"]
+SECTIONS = {
+    f.__name__: f
+    for f in (
+        sample,
+        log_prob,
+        training,
+        inference,
+        other,
+        positive_definite,
+        hyperbolic,
+        first_call,
+        surface,
+        alone,
+        memory,
+    )
+}
+PACKAGES = [
+    "torch",
+    "pyro-ppl",
+    "scipy",
+    "jax",
+    "tfp-nightly",
+    "power-spherical",
+    "pyriemann",
+    "geoopt",
+]
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores;", ", ".join(f"{name} {version(name)}" for name in PACKAGES))

@@ -8,13 +8,14 @@ SECONDS_A_TURN = 0.12
 SETTLE_SECONDS = 0.03  # lets the previous library's worker threads stop spinning
 
 
-def race(**calls):
+def race(rounds=ROUNDS, /, **calls):
     """The median seconds of each call. Rivals take turns, so that drift affects them alike."""
     times = {name: [] for name in calls}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, call in calls.items():
             time.sleep(SETTLE_SECONDS)
-            call()
+            if not times[name] or times[name][-1] < SECONDS_A_TURN:
+                call()  # warms the caches
             deadline = time.perf_counter() + SECONDS_A_TURN
             while (start := time.perf_counter()) < deadline:
                 call()

@@ -126,7 +126,9 @@ def test_special_data():
         points = units * torch.randn(50, 2, dtype=F64) + offset
         law = RiemannianGaussian.fit(Euclidean(2), points)
         assert_close(law.loc, points.mean(0), atol=0, rtol=1e-12)
-        assert_close(law.scale, points.var(0, correction=0).mean().sqrt(), atol=0, rtol=1e-7)
+        assert_close(
+            law.scale, (points - offset).var(0, correction=0).mean().sqrt(), atol=0, rtol=1e-7
+        )
 
 
 def test_a_spent_bound_raises():

@@ -129,6 +129,7 @@ def test_elbo_under_a_wishart_prior(estimator):
 
 
 @pytest.mark.parametrize("space", [SPD(3), HPD(2)], ids=str)
+@pytest.mark.filterwarnings("ignore:(?s).*complex:UserWarning")  # Pyro has no R-hat for them
 def test_nuts_gives_the_mean_log_determinant(space):
     """A factor det X moves the Gaussian log determinant by its variance, n σ²."""
     prior = RiemannianGaussian(space, 1e-3 * covariance(space.n), 0.6)

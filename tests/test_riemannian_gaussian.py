@@ -38,6 +38,7 @@ from .truth import (
     gaussian_moments,
     hpd_log_normalizer,
     random_points,
+    random_unit,
     reference_rows,
     spd_log_normalizer,
     tensor,
@@ -127,7 +128,7 @@ def test_normaliser_of_large_matrices(space, n, scale):
         (Hyperbolic(3), mpmath.sinh, mpmath.inf),
         (Hyperbolic(700), mpmath.sinh, mpmath.inf),
     ],
-    ids=str,
+    ids=lambda value: "" if callable(value) else str(value),
 )
 @pytest.mark.parametrize("scale", [1e-6, 0.03, 0.9, 14.0])
 @mpmath.workdps(30)
@@ -292,13 +293,13 @@ def test_velocity_is_the_derivative_of_the_inversion(manifold, scale):
 )
 def test_pathwise_gradients_match_the_score_function(manifold, scale):
     """Along one direction of each parameter: both estimate the same derivative."""
-    centre, target = random_points(manifold, 2)
-    direction = manifold.to_normal(centre, target)
+    centre, direction = random_points(manifold), 2 * scale * random_unit(manifold.dim)
+    target = manifold.from_normal(centre, direction)
     steps = torch.zeros(2, 100, dtype=F64, requires_grad=True)
     loc = manifold.from_normal(centre, steps[0, :, None] * direction)
     law = RiemannianGaussian(manifold, loc, scale * steps[1].exp())
     draws = law.rsample((200,))
-    values = (embedded(manifold, draws) - embedded(manifold, target)).square().sum(-1).log1p()
+    values = manifold.squared_distance(target, draws).log1p()
     (pathwise,) = torch.autograd.grad(values.mean(0).sum(), steps, retain_graph=True)
     weighted = (values - values.mean()).detach() * law.log_prob(draws.detach())
     (score,) = torch.autograd.grad(weighted.mean(0).sum(), steps)

@@ -14,10 +14,10 @@ from torch.testing import assert_close
 from pyro_manifold import Sphere, Torus, Uniform, VonMisesFisher
 
 from .cases import both_dtypes
+from .grids import grid
 from .truth import (
     F64,
     Z_LIMIT,
-    grid,
     random_unit,
     reference_rows,
     tensor,

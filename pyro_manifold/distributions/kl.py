@@ -61,5 +61,7 @@ def _delta_any(p: Delta, q: Distribution) -> Tensor:
         base = base.base_dist
     cross_entropy = -q.log_prob(p.v)
     return (
-        cross_entropy + p.log_density if isinstance(base, ManifoldDistribution) else cross_entropy
+        cross_entropy + p.log_density.real
+        if isinstance(base, ManifoldDistribution)
+        else cross_entropy
     )

@@ -63,8 +63,8 @@ class LocatedDistribution(ManifoldDistribution):
             wider = "float64, " if self._dtype == torch.float32 else ""
             raise ValueError(
                 f"Draws from {self} cannot be represented in {self._dtype}: they overflow, or "
-                f"rounding would move them by a distance of {_ROUNDING_LIMIT} or more. Use {wider}a "
-                "narrower law, or a loc closer to the origin or the identity."
+                f"rounding would move them by a distance of {_ROUNDING_LIMIT} or more. Use {wider}"
+                "a narrower law, or a loc closer to the origin or the identity."
             )
         return torch.ones((), dtype=draws.dtype, device=draws.device)
 

@@ -34,7 +34,7 @@ class WrappedNormal(LocatedDistribution):
 
     Example:
         >>> WrappedNormal(Circle(), 3.0, 2.0).log_prob(-3.0)
-        tensor(-1.6068)
+        tensor(-1.6064)
         >>> WrappedNormal(Hyperbolic(2), [1.0, 0.0, 0.0], scale_tril=torch.eye(2)).rsample().shape
         torch.Size([3])
     """

@@ -15,6 +15,7 @@ from ..numerics.orthogonal import (
     orthonormalize,
     polish,
 )
+from ..numerics.principal_angles import SquaredSubspaceAngles
 from ..numerics.roots import Roots, log_unit_sphere_area
 from ..numerics.tensors import TensorLike, in_double, promote
 from .base import CompactManifold
@@ -101,17 +102,9 @@ class Grassmann(CompactManifold, SymmetricSpace):
     def from_ambient(self, z: Tensor) -> Tensor:
         return orthonormalize(z)
 
-    def _align(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """x, the basis of y that is nearest to it, the turn that gives that, and cos Θ."""
-        x, y = polish(x), polish(y)
-        overlap = y.mT @ x
-        turn = nearest_orthogonal(overlap, proper=False)
-        return x, y @ turn, turn, overlap.mT @ turn
-
     @in_double
     def log(self, x: Tensor, y: Tensor) -> Tensor:
-        x, y, _, cosine = self._align(x, y)
-        return (y - x @ cosine) @ angle_over_sine(hermitian_part(cosine))
+        return _log(polish(x), polish(y))
 
     @in_double
     def exp(self, x: Tensor, v: Tensor) -> Tensor:
@@ -125,12 +118,14 @@ class Grassmann(CompactManifold, SymmetricSpace):
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
         return torch.broadcast_tensors(x, u * v)[1].sum((-2, -1))
 
+    @in_double
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return self.log(x, y).square().sum((-2, -1))
+        return SquaredSubspaceAngles(_log)(polish(x), polish(y))
 
     @in_double
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
-        x, y, turn, cosine = self._align(x, y)
+        x = polish(x)
+        y, turn, cosine = _align(x, polish(y))
         inverse = torch.linalg.inv_ex(identity(self.p, x) + cosine)[0]
         return (v - (x + y) @ (inverse @ (y.mT @ v))) @ turn.mT
 
@@ -174,6 +169,18 @@ class Grassmann(CompactManifold, SymmetricSpace):
     def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
         columns = (points * weights.sqrt()[..., None, None]).transpose(-3, -2).flatten(-2)
         return eigensystem(columns @ columns.mT)[1][..., -self.p :]
+
+
+def _align(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The basis of ``y`` that is nearest to ``x``, the turn that gives it, and cos Θ."""
+    overlap = y.mT @ x
+    turn = nearest_orthogonal(overlap, proper=False)
+    return y @ turn, turn, overlap.mT @ turn
+
+
+def _log(x: Tensor, y: Tensor) -> Tensor:
+    y, _, cosine = _align(x, y)
+    return (y - x @ cosine) @ angle_over_sine(hermitian_part(cosine))
 
 
 def _reflect(mirror: Tensor, a: Tensor) -> Tensor:

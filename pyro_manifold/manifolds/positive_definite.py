@@ -157,6 +157,7 @@ class PositiveDefinite(Sized, SymmetricSpace):
 
         return of_eigenvalues(of_values, self._whiten(x, y), relative=True)
 
+    @in_double
     def from_flat(self, x: Tensor, r: Tensor, noise: Tensor) -> Tensor:
         noise = torch.complex(*noise.chunk(2, -1)) if self.is_complex else noise
         turn = torch.linalg.qr(noise.unflatten(-1, (self.n, self.n)))[0]  # its signs cancel

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..numerics import quaternions
-from ..numerics.fast_path import constant
+from ..numerics.fast_path import constant, replayed
 from ..numerics.hermitian import of_eigenvalues
 from ..numerics.orthogonal import (
     identity,
@@ -17,6 +17,7 @@ from ..numerics.orthogonal import (
     rotation_log,
     skew_part,
 )
+from ..numerics.principal_angles import SquaredRotationAngles
 from ..numerics.roots import Roots, log_unit_sphere_area
 from ..numerics.tensors import TensorLike, in_double, promote
 from .base import CompactManifold, Sized
@@ -94,10 +95,19 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
 
     @in_double
     def to_normal(self, x: Tensor, y: Tensor) -> Tensor:
+        if self.n == 2:
+            turn = polish(x).mT @ polish(y)
+            return torch.atan2(turn[..., 1, :1], turn[..., 0, :1])
         if self.n == 3:
             turn = quaternions.quotient(quaternions.from_matrix(x), quaternions.from_matrix(y))
             return quaternions.to_rotation_vector(turn)
         return self._pack(rotation_log(polish(x).mT @ polish(y)))
+
+    @in_double
+    def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
+        if self.n <= 3:
+            return super().squared_distance(x, y)
+        return SquaredRotationAngles()(polish(x).mT @ polish(y))
 
     def _turn(self, coordinates: Tensor) -> Tensor:
         if self.n == 3:
@@ -126,12 +136,16 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
         if self.n <= 3:
             return super().log_volume_density(x, y)
 
-        def of_squares(values: Tensor) -> Tensor:  # each angle twice, after a zero if n is odd
-            squares = values[..., self.n % 2 :].unflatten(-1, (-1, 2)).mean(-1)
-            return self.roots[0].log_volume_density(squares)
+        # The eigenvalues of iΩ are the angles with both signs, and each root is a sum of two of
+        # them, in two ways. Unlike the angles themselves, they are smooth where some vanish.
+        def of_values(values: Tensor) -> Tensor:
+            sums = (values.unsqueeze(-1) + values.unsqueeze(-2)).triu(1)
+            return self.roots[0].log_sinc(sums.square()).sum((-2, -1))
 
-        skew = self._unpack(self.to_normal(x, y))
-        return of_eigenvalues(of_squares, skew.mT @ skew, relative=False)
+        def of_skew(skew: Tensor) -> Tensor:
+            return of_eigenvalues(of_values, skew * 1j, relative=False)
+
+        return replayed(of_skew, self._unpack(self.to_normal(x, y)))
 
     def from_flat(self, x: Tensor, r: Tensor, noise: Tensor) -> Tensor:
         if self.n <= 3:

@@ -47,7 +47,7 @@ class Angles(FlatManifold, CompactManifold):
         return self.from_normal(x, r * r.new_ones(()).copysign(noise))
 
     def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
-        """The exact mean. There are many local ones, each the average after a cut between points."""
+        """The global mean: the best of the averages after each cut between two points."""
         angles, order = self.to_coordinates(points, self.project(points)).sort(-2)
         shares = weights.unsqueeze(-1).expand_as(angles).gather(-2, order)
         moved, moment = shares.cumsum(-2), (shares * angles).cumsum(-2)  # given one more turn

@@ -131,7 +131,9 @@ def _recomputed(
         aliases = [tensor.view_as(tensor) for tensor in inputs]
         output = function(*aliases)
     wanted = [tensor for tensor, need in zip(aliases, needed, strict=True) if need]
-    grads = iter(torch.autograd.grad(output, wanted, grad, create_graph=higher_order))
+    grads = iter(
+        torch.autograd.grad(output, wanted, grad, create_graph=higher_order, allow_unused=True)
+    )
     return [next(grads) if need else None for need in needed]
 
 

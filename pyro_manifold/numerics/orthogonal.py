@@ -33,7 +33,7 @@ def orthonormalize(a: Tensor) -> Tensor:
 
 
 def polish(a: Tensor) -> Tensor:
-    """The nearest orthonormal columns to columns that are nearly so. Each step squares the error."""
+    """The nearest orthonormal columns to columns that are nearly so. A step squares the error."""
     for _ in range(3):
         a = (a * 1.5).sub(a @ (a.mT @ a), alpha=0.5)
     return a

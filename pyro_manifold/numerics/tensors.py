@@ -11,6 +11,8 @@ from pyro.distributions.util import broadcast_shape
 from pyro.util import ignore_jit_warnings
 from torch import Tensor
 
+from .fast_path import replayed
+
 TensorLike = Tensor | np.ndarray | Sequence[Any] | float
 Shape = Sequence[int]
 Method = TypeVar("Method", bound=Callable[..., Tensor])
@@ -69,14 +71,22 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def in_double(method: Method) -> Method:
-    """Run a method of tensors in double precision, and give its result their common precision."""
+    """Run a method of tensors in double precision, and give its result their common precision.
+
+    If its owner ``is_complex`` it stays out of traces, which get complex gradients wrong.
+    """
 
     @wraps(method)
     def run(self: Any, *arguments: TensorLike, **named: TensorLike) -> Tensor:
         given = promote(*arguments, *named.values())
+
+        def call(*doubles: Tensor) -> Tensor:
+            by_name = dict(zip(named, doubles[len(arguments) :], strict=True))
+            return method(self, *doubles[: len(arguments)], **by_name)
+
         doubles = [cast(tensor, torch.float64) for tensor in given]
-        by_name = dict(zip(named, doubles[len(arguments) :], strict=True))
-        return cast(method(self, *doubles[: len(arguments)], **by_name), real_dtype(given[0]))
+        result = replayed(call, *doubles) if getattr(self, "is_complex", False) else call(*doubles)
+        return cast(result, real_dtype(given[0]))
 
     return declare(Method, run)
 

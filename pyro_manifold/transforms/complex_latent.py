@@ -1,8 +1,9 @@
 """Lets Pyro's autoguides score complex latents.
 
-They wrap a latent in ``Delta``, whose ``log_prob`` is ``(x == v.expand(…)).type(x.dtype).log()``.
-For complex x that makes the ELBO complex, and its backward pass fails. These subclasses change
-that one chain of calls. Every other operation on them gives a plain tensor.
+They wrap a latent in ``Delta``, which casts ``x == v.expand(…)`` to the dtype of x, takes its log,
+and adds a log density that by default has that dtype too. For complex x that makes the ELBO
+complex, and its backward pass fails. These subclasses keep that one chain of calls real. Every
+other operation on a latent gives a plain tensor.
 """
 
 from typing import Any
@@ -12,11 +13,12 @@ from torch import Tensor
 
 
 class _Matches(Tensor):
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
     def type(self, dtype: Any = None, *args: Any, **options: Any) -> Any:
         real = dtype.to_real() if isinstance(dtype, torch.dtype) else dtype
         return super().type(real, *args, **options)
+
+    def __add__(self, other: Any) -> Tensor:
+        return self.as_subclass(Tensor) + other.real
 
 
 class ComplexLatent(Tensor):

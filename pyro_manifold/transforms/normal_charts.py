@@ -10,7 +10,7 @@ from ..manifolds.hyperbolic import lift
 from ..manifolds.positive_definite import PositiveDefinite
 from ..numerics.hermitian import hermitian_part, matrix_exp, matrix_log, of_eigenvalues
 from ..numerics.series import asinhc_sqrt, sinhc_sqrt
-from ..numerics.tensors import cast, dot, in_double
+from ..numerics.tensors import dot, in_double
 from .base import ManifoldTransform
 from .complex_latent import ComplexLatent
 
@@ -42,14 +42,21 @@ class MatrixChart(ManifoldTransform[PositiveDefinite]):
 
     bijective = True
 
+    @property
+    def is_complex(self) -> bool:
+        return self.manifold.is_complex
+
     def _scale(self, x: Tensor, power: float) -> Tensor:
         n = self.manifold.n
         return torch.cat([x[..., :n], x[..., n:] * n**power], -1)
 
+    @in_double
+    def _exp(self, x: Tensor) -> Tensor:
+        return hermitian_part(matrix_exp(self.manifold.unpack(self._scale(x, -0.5))))
+
     def _call(self, x: Tensor) -> Tensor:
-        log = self.manifold.unpack(self._scale(x.double(), -0.5))
-        y = cast(hermitian_part(matrix_exp(log)), x.dtype)
-        return y.as_subclass(ComplexLatent) if y.is_complex() and type(y) is Tensor else y
+        y = self._exp(x)
+        return y.as_subclass(ComplexLatent) if self.is_complex and type(y) is Tensor else y
 
     @in_double
     def _inverse(self, y: Tensor) -> Tensor:
@@ -58,9 +65,12 @@ class MatrixChart(ManifoldTransform[PositiveDefinite]):
         return self._scale(self.manifold.pack(log), 0.5)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        space, precise = self.manifold, x.double()
-        log = space.unpack(self._scale(precise, -0.5))
+        return self._log_jacobian(x)
+
+    @in_double
+    def _log_jacobian(self, x: Tensor) -> Tensor:
+        space = self.manifold
+        log = space.unpack(self._scale(x, -0.5))
         log_volume = of_eigenvalues(space.roots[0].log_volume_density, log, relative=False)
         log_gain = (space.n - space.dim) / 2 * math.log(space.n)
-        element = space.log_volume_element_at(precise[..., : space.n].sum(-1))
-        return (log_volume + log_gain - element).to(x.dtype)
+        return log_volume + log_gain - space.log_volume_element_at(x[..., : space.n].sum(-1))

@@ -1,0 +1,107 @@
+"""Every interface of the families on curved spaces, so that a slowdown in any shows.
+
+The first argument, if any, is the device.
+"""
+
+import sys
+from functools import partial
+
+import pyro
+import torch
+from pyro.infer import SVI, Trace_ELBO
+from pyro.infer.mcmc.util import initialize_model
+from pyro.ops.integrator import potential_grad
+from timing import heading, race, row
+from torch.distributions import biject_to, constraints
+
+import pyro_manifold as pm
+
+SMALL, LARGE = 1, 10_000
+
+
+def on(family, space, spread, **options):
+    def make(loc, spread):
+        return family(space, loc, **{name: spread for name in options or ["scale"]})
+
+    fit = partial(family.fit, space) if hasattr(family, "fit") else None
+    return f"`{family.__name__}`, `{space}`" + ", full" * bool(options), space, make, spread, fit
+
+
+def families():
+    gaussian, wrapped = partial(on, pm.RiemannianGaussian), partial(on, pm.WrappedNormal)
+    exits, hyperboloid = pm.HyperbolicVonMises, pm.HyperbolicVonMisesFisher
+    return [
+        gaussian(pm.Torus(4), 0.7),
+        gaussian(pm.Sphere(9), 0.3),
+        gaussian(pm.Hyperbolic(5), 0.7),
+        gaussian(pm.SPD(3), 0.5),
+        gaussian(pm.SPD(10), 1.0),
+        gaussian(pm.HPD(4), 0.4),
+        gaussian(pm.SpecialOrthogonal(3), 0.5),
+        gaussian(pm.SpecialOrthogonal(6), 0.4),
+        gaussian(pm.Grassmann(8, 3), 0.2),
+        gaussian(pm.Product(pm.SpecialOrthogonal(3), pm.Euclidean(3)), 0.5),
+        wrapped(pm.Circle(), 1.0),
+        wrapped(pm.Torus(7), torch.eye(7) * 0.7, scale_tril=True),
+        wrapped(pm.Sphere(2), 0.5),
+        wrapped(pm.SpecialOrthogonal(3), torch.eye(3) * 0.5, scale_tril=True),
+        wrapped(pm.Hyperbolic(5), 0.7),
+        wrapped(pm.SPD(3), torch.eye(6) * 0.5, scale_tril=True),
+        ("`HyperbolicVonMises`", pm.Circle(), partial(exits, concentration=2.0), 1.0, exits.fit),
+        ("`HyperbolicVonMisesFisher`", pm.Hyperbolic(5), hyperboloid, 4.0, hyperboloid.fit),
+    ]
+
+
+def calls(space, make, spread, fit, device):
+    chart = biject_to(space.constraint)
+    loc = chart(
+        torch.zeros(chart.inverse_shape(space.event_shape), dtype=torch.float64, device=device)
+    ).clone()
+    spread = torch.as_tensor(spread, dtype=torch.float64, device=device)
+    rule = constraints.lower_cholesky if spread.dim() else constraints.positive
+    law, leaves = make(loc, spread), [each.clone().requires_grad_() for each in (loc, spread)]
+    points = law.sample((LARGE,))
+
+    def model():
+        centre = pyro.sample("centre", law)
+        with pyro.plate("data", 100, device=device):
+            pyro.sample("x", make(centre, spread), obs=points[:100])
+
+    def guide():
+        centre = pyro.param("loc", loc.clone, space.constraint)
+        pyro.sample("centre", make(centre, pyro.param("spread", spread.clone, rule)))
+
+    def backward(count):
+        return lambda: torch.autograd.grad(make(*leaves).rsample((count,)).real.sum(), leaves)
+
+    pyro.clear_param_store()
+    start, potential, _, _ = initialize_model(model)
+    return {
+        "Construct": lambda: make(loc, spread),
+        "`sample`, 1": law.sample,
+        "`sample`": lambda: law.sample((LARGE,)),
+        "`rsample` and backward, 1": backward(SMALL),
+        "`rsample` and backward": backward(LARGE),
+        "`log_prob`, 1": lambda: law.log_prob(points[0]),
+        "`log_prob`": lambda: law.log_prob(points),
+        "`fit`": fit and (lambda: fit(points)),
+        "SVI step": SVI(model, guide, pyro.optim.Adam({"lr": 1e-5}), Trace_ELBO()).step,
+        "NUTS step": lambda: potential_grad(potential, start),
+    }
+
+
+def waiting(call, device):
+    return call if device == "cpu" else lambda: (call(), torch.accelerator.synchronize())
+
+
+def surface(device="cpu"):
+    for index, (name, *family) in enumerate(families()):
+        named = calls(*family, device)
+        if not index:
+            heading(f"Each interface on {device}, float64, in ms", "Law", *named)
+        seconds = race(1, **{key: waiting(call, device) for key, call in named.items() if call})
+        row(name, *(f"{seconds[key] * 1e3:.3g}" if key in seconds else "" for key in named))
+
+
+if __name__ == "__main__":
+    surface(*sys.argv[1:])
