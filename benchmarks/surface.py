@@ -21,7 +21,7 @@ SMALL, LARGE = 1, 10_000
 
 def on(family, space, spread, **options):
     def make(loc, spread):
-        return family(space, loc, **{name: spread for name in options or ["scale"]})
+        return family(space, loc, **dict.fromkeys(options or ["scale"], spread))
 
     fit = partial(family.fit, space) if hasattr(family, "fit") else None
     return f"`{family.__name__}`, `{space}`" + ", full" * bool(options), space, make, spread, fit

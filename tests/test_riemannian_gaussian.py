@@ -175,7 +175,7 @@ def haar(manifold, count):
 @pytest.fixture(params=["rejection", "inversion"])
 def sampler(request, monkeypatch):
     least = {"rejection": 0.0, "inversion": 2.0}[request.param]
-    monkeypatch.setattr(chamber_gaussian, "_LEAST_ACCEPTANCE", least)
+    monkeypatch.setattr(chamber_gaussian, "_least_acceptance", lambda *_: least)
 
 
 @pytest.mark.parametrize(
@@ -254,7 +254,7 @@ HIGHER_RANK = [(SPD(5), 0.8), (HPD(4), 0.6), (SO(6), 0.8), (SO(7), 0.9), (Grassm
 @pytest.mark.parametrize(("manifold", "scale"), HIGHER_RANK, ids=str)
 def test_the_two_samplers_agree_in_every_coordinate(manifold, scale, monkeypatch):
     (roots,), scales = manifold.roots, torch.full((8000, 1), scale, dtype=F64)
-    monkeypatch.setattr(chamber_gaussian, "_LEAST_ACCEPTANCE", 0.0)
+    monkeypatch.setattr(chamber_gaussian, "_least_acceptance", lambda *_: 0.0)
     accepted = chamber_gaussian.ChamberGaussian(roots).rsample((50_000,), tensor(scale))
 
     def least_p(draws):

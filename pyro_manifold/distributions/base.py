@@ -91,26 +91,28 @@ class ManifoldDistribution(TorchDistribution):
     def _log_density(self, value: Tensor) -> Tensor:
         """``log_density`` of checked points, in any shape that broadcasts to the full one."""
 
-    def log_density(self, value: TensorLike) -> Tensor:
-        """The log density against Riemannian volume."""
+    def _score(self, value: TensorLike, against_volume: bool) -> Tensor:
         points, _ = promote(value, self._prototype)
         self.manifold.check_shape("value", points)
         shape = broadcast(
             value=leading_shape(points, self.event_dim), the_distribution=self.batch_shape
         )
+        element = None if against_volume else self.manifold.log_volume_element(points)
         if self._validate_args:
-            self.manifold.check_points("value", points)
-        return _expand(self._log_density(points), shape, 0)
+            self.manifold.check_points("value", points, element)
+        score = self._log_density(points)
+        return _expand(score if element is None else score + element, shape, 0)
+
+    def log_density(self, value: TensorLike) -> Tensor:
+        """The log density against Riemannian volume."""
+        return self._score(value, against_volume=True)
 
     def log_prob(self, value: TensorLike) -> Tensor:
         """The log density against the measure that torch uses for the same tensors.
 
         That is the Riemannian volume, except on positive definite matrices.
         """
-        points, _ = promote(value, self._prototype)
-        log_density = self.log_density(points)
-        element = self.manifold.log_volume_element(points)
-        return log_density if element is None else log_density + element
+        return self._score(value, against_volume=False)
 
     def _entropy(self) -> Tensor:
         """The entropy in float64, in any shape that broadcasts to the batch shape."""

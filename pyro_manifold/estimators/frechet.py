@@ -11,6 +11,7 @@ from ..numerics.blocks import in_blocks
 from ..numerics.fast_path import needs_graph
 from ..numerics.newton import solve_symmetric
 from ..numerics.tensors import (
+    Shape,
     TensorLike,
     broadcast,
     cast,
@@ -83,16 +84,33 @@ class _Data:
         self.manifold, self.points, self.shares = manifold, points, shares
         self.event_dim = len(manifold.event_shape)
 
-    def each(self, function: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
-        operands, dims = [x.unsqueeze(-1 - self.event_dim), self.points], [self.event_dim] * 2
-        width = self.manifold.event_shape.numel()
-        return in_blocks(lambda _, *pair: function(*pair), self.shares.shape, operands, dims, width)
+    def weigh(self, function: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
+        """The weighted mean of ``function(x, point)``, which has one last axis."""
+
+        def terms(_: Shape, x: Tensor, points: Tensor, shares: Tensor) -> Tensor:
+            return function(x, points) * shares.unsqueeze(-1)
+
+        operands = [x.unsqueeze(-1 - self.event_dim), self.points, self.shares]
+        dims, width = [self.event_dim, self.event_dim, 0], self.manifold.event_shape.numel()
+        return in_blocks(terms, self.shares.shape, operands, dims, width, threaded=True).sum(-2)
 
     def pull_and_cost(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The mean normal coordinates about ``x``, and their mean squared length."""
-        normal = self.each(self.manifold.to_normal, x)
-        weighted = normal * self.shares.unsqueeze(-1)
-        return weighted.sum(-2), (weighted * normal).sum((-2, -1)).unsqueeze(-1)
+
+        def both(x: Tensor, points: Tensor) -> Tensor:
+            normal = self.manifold.to_normal(x, points)
+            return torch.cat([normal, dot(normal, normal)], -1)
+
+        means = self.weigh(both, x)
+        return means[..., :-1], means[..., -1:]
+
+    def rounding(self, x: Tensor) -> Tensor:
+        """About how well the pull at ``x`` is known."""
+
+        def error(x: Tensor, points: Tensor) -> Tensor:
+            return self.manifold.rounding_error(x, points).nan_to_num(0.0, 0.0).unsqueeze(-1)
+
+        return 8 * self.weigh(error, x)
 
     def carry(self, x: Tensor, y: Tensor, coordinates: Tensor) -> Tensor:
         """Parallel transport, in the frames of the two points."""
@@ -112,11 +130,10 @@ def _descend(data: _Data, tolerance: float, max_steps: int) -> Tensor:
     space = data.manifold
     x = space.rough_mean(data.points, data.shares)
     pull, cost = data.pull_and_cost(x)
-    rate, floor = torch.ones_like(cost), torch.zeros_like(cost)
+    rate, floor = _first_rate(space, cost), torch.zeros_like(cost)
     for step in range(max_steps + 1):
         if step == _ROUNDING_MATTERS_FROM:
-            errors = data.each(lambda x, y: space.rounding_error(x, y).expand(_batch(space, y)), x)
-            floor = 8 * dot(errors.nan_to_num(0.0, 0.0), data.shares)
+            floor = data.rounding(x)
         size, trial = norm(pull), space.from_normal(x, rate * pull)
         stuck = (trial == x).reshape(*size.shape[:-1], -1).all(-1, keepdim=True) & (rate > 0.1)
         done = (size <= floor + tolerance * cost.sqrt().clamp(min=1.0)) | stuck
@@ -137,8 +154,15 @@ def _descend(data: _Data, tolerance: float, max_steps: int) -> Tensor:
     )
 
 
-def _batch(manifold: Manifold, points: Tensor) -> torch.Size:
-    return leading_shape(points, len(manifold.event_shape))
+def _first_rate(manifold: Manifold, cost: Tensor) -> Tensor:
+    """One over the Hessian's mean eigenvalue, if every root has its typical value α."""
+    roots, *others = getattr(manifold, "roots", [None])
+    if roots is None or others or not roots.count:
+        return torch.ones_like(cost)
+    root = (cost * (roots.killing / roots.count)).sqrt().clamp(1e-9, roots.upper / 2)
+    return roots.dim / (roots.rank + roots.count * root * roots.cotangent(root)).clamp(
+        min=roots.dim / 2
+    )
 
 
 def _hessian(data: _Data, mean: Tensor) -> Callable[[Tensor], Tensor]:

@@ -129,15 +129,21 @@ class Manifold(ABC):
                 f"{tuple(self.event_shape)} on their last axes. {self.remedy}"
             )
 
-    def _largest_deviation(self, x: Tensor) -> float:
+    def _largest_deviation(self, x: Tensor, element: Tensor | None) -> float:
+        """Or any quick upper bound on it."""
         return self.deviation(x).max().item()
 
-    def check_points(self, name: str, x: Tensor) -> None:
-        """Raise a ``ValueError`` that names the first of ``x`` to lie off the manifold."""
+    def check_points(self, name: str, x: Tensor, element: Tensor | None = None) -> None:
+        """Raise a ``ValueError`` that names the first of ``x`` to lie off the manifold.
+
+        If the caller has their ``log_volume_element``, passing it saves work.
+        """
         x = x.detach()
-        if x.numel() == 0 or self._largest_deviation(x) <= TOLERANCE:
+        if x.numel() == 0 or self._largest_deviation(x, element) <= TOLERANCE:
             return
         valid = self.deviation(x).double() <= TOLERANCE
+        if valid.all():
+            return
         label, index = first_failure(name, valid)
         if not x[index].isfinite().all():
             raise ValueError(f"{label} holds NaN or infinity. Remove or repair that point.")

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..numerics.fast_path import is_eager
 from ..numerics.lorentz import LorentzDistance, ball_step, time_of
 from ..numerics.roots import Roots
 from ..numerics.series import asinhc_sqrt, sinhc_sqrt
-from ..numerics.tensors import TensorLike, dot, in_double, promote
+from ..numerics.tensors import TensorLike, dot, in_double, norm, promote
 from .base import Dimensioned
 from .symmetric import IsotropicManifold
 
@@ -49,7 +50,7 @@ class Hyperbolic(Dimensioned, IsotropicManifold):
     def rounding_error(self, x: Tensor, y: Tensor) -> Tensor:
         # Near x, rounding moves a point sideways in proportion to its size. A point that is much
         # further out than x moves further, but along a circle about x.
-        return torch.finfo(y.dtype).eps * (x[..., 0].double() + 0 * y[..., 0])
+        return (torch.finfo(y.dtype).eps * x[..., 0]).add(y[..., 0] * 0.0)
 
     def project(self, x: TensorLike) -> Tensor:
         """Recompute the time coordinate from the others. Arrays and lists are accepted."""
@@ -59,17 +60,23 @@ class Hyperbolic(Dimensioned, IsotropicManifold):
 
     @in_double
     def to_normal(self, x: Tensor, y: Tensor) -> Tensor:
-        p, step, y_rise, chord = ball_step(x, y)
+        p, step, _, y_time, chord = ball_step(x, y)
         quarter = chord * 0.25
-        return (y_rise * step - chord * 0.5 * p) * (asinhc_sqrt(quarter) * (quarter + 1.0).rsqrt())
+        return ((y_time + 1.0) * step - chord * 0.5 * p) * (
+            asinhc_sqrt(quarter) * (quarter + 1.0).rsqrt()
+        )
 
-    @in_double
     def from_normal(self, x: Tensor, coordinates: Tensor) -> Tensor:
-        space, square = x[..., 1:], dot(coordinates, coordinates)
+        x, coordinates = promote(x, coordinates)
+        space, dtype = x[..., 1:], x.dtype
+        # A step back towards the origin cancels by up to 4 x₀², which float32 can bear only nearby.
+        if not is_eager(x) or (dtype != torch.float64 and (norm(space) > 6).any()):
+            space, coordinates = space.double(), coordinates.double()
+        square = dot(coordinates, coordinates)
         stretch = sinhc_sqrt(square)
-        cosh = (square * stretch.square() + 1.0).sqrt()
+        cosh = (square * stretch * stretch + 1.0).sqrt()
         along = torch.addcmul(cosh, stretch, dot(space / (time_of(space) + 1.0), coordinates))
-        return lift(torch.addcmul(along * space, stretch, coordinates))
+        return lift((along * space).addcmul(stretch, coordinates)).to(dtype)
 
     @in_double
     def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
@@ -93,9 +100,9 @@ class Hyperbolic(Dimensioned, IsotropicManifold):
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         # In the frames of x and y this is the rotation by the holonomy of their triangle with the
         # origin. The usual v + ⟨y, v⟩(x + y) / (1 + cosh d) cancels far from the origin.
-        p, step, y_rise, _ = ball_step(x, y)
+        p, step, x_time, y_time, _ = ball_step(x, y)
         c = self.to_coordinates(x, v)
-        x_rise = time_of(x[..., 1:]) + 1.0
+        x_rise, y_rise = x_time + 1.0, y_time + 1.0
         cosine = dot(step, step) * 0.5 + 1 / x_rise + 1 / y_rise  # 1 − p·q
 
         def turn(a: Tensor) -> Tensor:

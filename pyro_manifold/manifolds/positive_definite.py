@@ -6,12 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..numerics.fast_path import constant
+from ..numerics.blocks import in_blocks
+from ..numerics.fast_path import constant, is_eager
 from ..numerics.hermitian import (
     cholesky,
     compose,
     eigensystem,
     hermitian_part,
+    log_determinant,
     matrix_exp,
     matrix_log,
     of_eigenvalues,
@@ -20,7 +22,7 @@ from ..numerics.hermitian import (
 )
 from ..numerics.log_spectrum import SquaredLogSpectrum, congruence, whitener
 from ..numerics.roots import Roots
-from ..numerics.tensors import TensorLike, in_double, promote
+from ..numerics.tensors import Shape, TensorLike, cast, in_double, pick, promote
 from .base import Sized
 from .symmetric import SymmetricSpace
 
@@ -67,8 +69,18 @@ class PositiveDefinite(Sized, SymmetricSpace):
         """The largest asymmetry relative to the diagonal, or infinity if not positive definite."""
         scales = x.diagonal(0, -2, -1).real.rsqrt()
         asymmetry = (x - x.mH).abs() * scales.unsqueeze(-1) * scales.unsqueeze(-2)
-        failed = torch.linalg.cholesky_ex(hermitian_part(x))[1]
-        return torch.where(failed > 0, math.inf, asymmetry.amax((-2, -1)))
+        return torch.where(log_determinant(x).isfinite(), asymmetry.amax((-2, -1)), math.inf)
+
+    def _largest_deviation(self, x: Tensor, element: Tensor | None) -> float:
+        def bound(_: Shape, x: Tensor) -> Tensor:
+            least = x.diagonal(0, -2, -1).real.amin(-1)
+            return (x - x.mH).abs().amax((-2, -1)) / least
+
+        element = self.log_volume_element(x) if element is None else element.detach()
+        worst = element.sum().item() * 0  # NaN unless all are positive definite
+        if torch.equal(x, x.mH):
+            return worst
+        return worst + in_blocks(bound, x.shape[:-2], [x], [2], self.n**2, True).max().item()
 
     def _fault(self, x: Tensor) -> str:
         values = torch.linalg.eigvalsh(hermitian_part(x).to(torch.complex128))
@@ -80,7 +92,7 @@ class PositiveDefinite(Sized, SymmetricSpace):
         )
 
     def rounding_error(self, x: Tensor, y: Tensor) -> Tensor:
-        precise = y.to(torch.promote_types(y.dtype, torch.float64))
+        precise = cast(y, torch.float64)
         inverse_diagonal = squared_modulus(whitener(precise)).sum(-2)
         limits, diagonal = torch.finfo(y.dtype), precise.diagonal(0, -2, -1).real
         # The second term is the spacing of numbers near underflow.
@@ -94,18 +106,19 @@ class PositiveDefinite(Sized, SymmetricSpace):
         (x,) = promote(x)
         self.check_shape("x", x)
         x = hermitian_part(self.as_field(x))
-        precise = x.detach().to(torch.promote_types(x.dtype, torch.float64))
+        precise = cast(x.detach(), torch.float64)
+        failed = ~log_determinant(precise).isfinite().unsqueeze(-1)
+        if is_eager(x) and not failed.any():
+            return x
         values, vectors = eigensystem(precise)
         floor = values.abs().amax(-1, keepdim=True) * torch.finfo(x.dtype).eps ** 0.5
-        failed = torch.linalg.cholesky_ex(precise)[1].unsqueeze(-1) > 0
         lift = torch.where(failed, (floor - values).clamp(min=0), 0.0)
         return x + hermitian_part(compose(vectors, lift)).to(x.dtype)
 
     @in_double
     def log_volume_element(self, x: Tensor) -> Tensor:
         """Against Lebesgue measure on the lower triangle, which is what ``Wishart`` uses."""
-        half_log_det = self._factor(x).diagonal(0, -2, -1).real.log().sum(-1)
-        return self.log_volume_element_at(2 * half_log_det)
+        return self.log_volume_element_at(log_determinant(x))
 
     def log_volume_element_at(self, log_det: Tensor) -> Tensor:
         """``log_volume_element`` of a matrix with this log determinant."""
@@ -115,12 +128,12 @@ class PositiveDefinite(Sized, SymmetricSpace):
         """The coordinates of a Hermitian matrix as a tangent vector at the identity."""
         sources, gains, _, _ = _layout(self.n, self.is_complex, a.device)
         parts = torch.cat([a.real, a.imag], -2) if self.is_complex else a
-        return parts.flatten(-2).index_select(-1, sources) * gains
+        return pick(parts.flatten(-2), sources) * gains
 
     def unpack(self, coordinates: Tensor) -> Tensor:
         """The inverse of ``pack``."""
         _, _, sources, gains = _layout(self.n, self.is_complex, coordinates.device)
-        parts = (coordinates.index_select(-1, sources) * gains).unflatten(-1, (-1, self.n))
+        parts = (pick(coordinates, sources) * gains).unflatten(-1, (-1, self.n))
         return torch.complex(*parts.split(self.n, -2)) if self.is_complex else parts
 
     @in_double
@@ -164,11 +177,12 @@ class PositiveDefinite(Sized, SymmetricSpace):
         return hermitian_part(compose(self._factor(x) @ turn, r.exp()))
 
     def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
-        # Equal traces keep the largest matrices from deciding the shape.
-        log_sizes = points.diagonal(0, -2, -1).real.log().mean(-1)
-        centred = log_sizes - (weights * log_sizes).sum(-1, keepdim=True)
-        shares = torch.where(weights > 0, weights * centred.neg().exp(), 0.0).to(points.dtype)
-        return hermitian_part(self.as_field(torch.einsum("...n,...nij->...ij", shares, points)))
+        """The mean of the matrices scaled to one determinant, with the Fréchet mean's own."""
+        log_sizes = log_determinant(points) / self.n
+        log_size = (weights * log_sizes).sum(-1, keepdim=True)
+        shares = (weights.log() + log_size - log_sizes).exp().to(points.dtype)
+        mean = hermitian_part(self.as_field(torch.einsum("...n,...nij->...ij", shares, points)))
+        return mean * (log_size[..., 0] - log_determinant(mean) / self.n).exp()[..., None, None]
 
 
 @constant

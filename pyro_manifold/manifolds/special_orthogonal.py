@@ -19,7 +19,7 @@ from ..numerics.orthogonal import (
 )
 from ..numerics.principal_angles import SquaredRotationAngles
 from ..numerics.roots import Roots, log_unit_sphere_area
-from ..numerics.tensors import TensorLike, in_double, promote
+from ..numerics.tensors import TensorLike, in_double, pick, promote
 from .base import CompactManifold, Sized
 from .symmetric import SymmetricSpace
 
@@ -87,11 +87,11 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
 
     def _pack(self, skew: Tensor) -> Tensor:
         sources, signs, _, _ = _layout(self.n, skew.device)
-        return skew.flatten(-2).index_select(-1, sources) * signs
+        return pick(skew.flatten(-2), sources) * signs
 
     def _unpack(self, coordinates: Tensor) -> Tensor:
         _, _, sources, signs = _layout(self.n, coordinates.device)
-        return (coordinates.index_select(-1, sources) * signs).unflatten(-1, (self.n, self.n))
+        return (pick(coordinates, sources) * signs).unflatten(-1, (self.n, self.n))
 
     @in_double
     def to_normal(self, x: Tensor, y: Tensor) -> Tensor:

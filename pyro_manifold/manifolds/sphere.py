@@ -54,7 +54,7 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
     def deviation(self, x: Tensor) -> Tensor:
         return (torch.linalg.vector_norm(x, dim=-1) - 1.0).abs()
 
-    def _largest_deviation(self, x: Tensor) -> float:
+    def _largest_deviation(self, x: Tensor, element: Tensor | None) -> float:
         shortest, longest = norm(x).aminmax()  # both are NaN if any length is
         return max(1 - shortest.item(), longest.item() - 1)
 

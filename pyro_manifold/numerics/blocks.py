@@ -2,7 +2,12 @@
 
 import itertools
 import math
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +17,8 @@ from .fast_path import is_eager, needs_graph
 from .tensors import Shape
 
 BLOCK_SIZE = 2**18  # numbers in the largest temporary
+_ACCELERATOR_FACTOR = 64  # there, small blocks would cost more in launches than they save
+_THREADS_ABOVE = 2**14
 
 
 def in_blocks(
@@ -20,6 +27,7 @@ def in_blocks(
     operands: Sequence[Tensor],
     event_dims: Sequence[int] | None = None,
     width: int = 1,
+    threaded: bool = False,
 ) -> Tensor:
     """Compute ``function(shape, *operands)``, whose result has leading axes ``shape``.
 
@@ -31,18 +39,34 @@ def in_blocks(
         operands: tensors, of which each call gets the matching part.
         event_dims: the number of trailing axes of each operand that are not batch axes.
         width: the numbers that ``function`` holds at once for each entry.
+        threaded: whether blocks may run side by side, as torch factors a batch of matrices on one
+            thread. ``function`` must then draw nothing, and use no tensors but its arguments.
     """
-    entries = max(1, BLOCK_SIZE // width)
-    if not is_eager(*operands) or math.prod(shape) <= entries or needs_graph(*operands):
+    if not is_eager(*operands) or needs_graph(*operands):
+        return function(shape, *operands)
+    count, on_cpu = math.prod(shape), all(operand.is_cpu for operand in operands)
+    entries = max(1, BLOCK_SIZE * (1 if on_cpu else _ACCELERATOR_FACTOR) // width)
+    threads = (
+        torch.get_num_threads() if threaded and on_cpu and count * width > _THREADS_ABOVE else 1
+    )
+    if threads > 1:  # an equal number of blocks for each
+        entries = math.ceil(count / (threads * math.ceil(2 * count / (threads * entries))))
+    if count <= entries:
         return function(shape, *operands)
     # glibc keeps free heap up to twice the largest block it has seen freed. Without this one, it
     # returns each block's temporaries to the system and faults them in again, a third of the time.
     torch.empty(8 * BLOCK_SIZE, dtype=torch.float64, device="cpu")
     dims = event_dims or [0] * len(operands)
-    result = None
-    for tile in _tiles(shape, entries):
+
+    def compute(tile: tuple[slice, ...]) -> Tensor:
         parts = (_part(operand, tile, dim) for operand, dim in zip(operands, dims, strict=True))
-        block = function(tuple(axis.stop - axis.start for axis in tile), *parts)
+        return function(tuple(axis.stop - axis.start for axis in tile), *parts)
+
+    tiles, result = list(_tiles(shape, entries)), None
+    if threads > 1:
+        return _in_threads(compute, tiles, shape, threads)
+    for tile in tiles:
+        block = compute(tile)
         if not is_eager(block):  # from a tensor that function holds; a copy would lose its type
             return function(shape, *operands)
         if result is None:
@@ -52,11 +76,45 @@ def in_blocks(
     return result
 
 
+def _in_threads(
+    compute: Callable[[Any], Tensor], tiles: list[tuple[slice, ...]], shape: Shape, threads: int
+) -> Tensor:
+    results: list[Tensor] = []
+    first = threading.Lock()
+
+    # The workers copy too: after a parallel copy, the caller's own threads would spin beside them.
+    @torch.no_grad()
+    def fill(tile: tuple[slice, ...]) -> None:
+        block = compute(tile)
+        with first:
+            if not results:
+                results.append(_allocate((*shape, *block.shape[len(shape) :]), block))
+        results[0][tile] = block
+
+    list(_workers(threads, os.getpid()).map(fill, tiles))
+    return results[0]
+
+
+@cache
+def _workers(count: int, process: int) -> ThreadPoolExecutor:
+    """Threads in each of which torch uses one core. A forked process needs its own."""
+    pool, started = ThreadPoolExecutor(count), threading.Barrier(count)
+
+    def limit(_: int) -> None:
+        torch.get_num_threads()  # a thread's first query would overwrite the limit
+        torch.set_num_threads(1)
+        started.wait()
+
+    list(pool.map(limit, range(count)))
+    torch.set_num_threads(count)  # the limit had also become the default for later threads
+    return pool
+
+
 def _allocate(shape: Shape, like: Tensor) -> Tensor:
     if not like.is_cpu:
         return like.new_empty(shape)
     # NumPy asks the system for huge pages, which are several times faster to fill the first time.
-    return torch.from_numpy(np.empty(shape, like.detach().numpy().dtype))
+    return torch.from_numpy(np.empty(shape, like.numpy(force=True).dtype))
 
 
 def _tiles(shape: Shape, entries: int) -> Iterator[tuple[slice, ...]]:

@@ -19,7 +19,7 @@ from .tensors import Shape
 
 MAX_RANK = 128
 _CELLS = 512
-_LEAST_ACCEPTANCE = 0.01  # below this, inversion is the faster of the two exact samplers
+_LOG_ROOT_TAU = math.log(2 * math.pi) / 2
 _WIDEST_SPREAD = 60.0  # of the log eigenvalues; float64 holds 36
 
 
@@ -69,7 +69,7 @@ class ChamberGaussian:
         envelope = Envelope(roots, scale, contact)
         acceptance = (log_normalizer - envelope.log_mass()).exp()
         scales = scale.expand(shape).reshape(-1, 1)
-        easy = acceptance > _LEAST_ACCEPTANCE
+        easy = acceptance > _least_acceptance(roots.rank, len(scales))
         parameters = envelope.parameters(acceptance).expand(*shape, -1)
         parameters = parameters.reshape(len(scales), parameters.size(-1))
         if easy.all():
@@ -96,7 +96,9 @@ class ChamberGaussian:
         )
 
 
-_LOG_ROOT_TAU = math.log(2 * math.pi) / 2
+def _least_acceptance(rank: int, count: int) -> float:
+    """Inversion costs about 30 proposals a draw, and for its loop about 15,000 / rank a call."""
+    return 1 / (30 + 15_000 / (rank * max(count, 1)))
 
 
 @dataclass

@@ -6,23 +6,24 @@ come from formulas that hold at ties. Higher derivatives are not right, except t
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from .blocks import in_blocks
 from .fast_path import FastPath, Gradients, is_eager, needs_graph
 from .series import log_mean_decay
+from .tensors import shape_of
 
-_THREADS_ABOVE = 2**13  # numbers in the batch
+_BY_ENTRIES_ABOVE = 2**13  # numbers in the batch
 _LEAST_GAP = 2e-8  # balances rounding against truncation in a divided difference
 
 
 def hermitian_part(a: Tensor) -> Tensor:
     """(A + Aᴴ) / 2."""
-    return (a + a.mH) * 0.5
+    return (a + a.mH).mul_(0.5)
 
 
 def squared_modulus(a: Tensor) -> Tensor:
@@ -44,31 +45,64 @@ def triangular_inverse(lower: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(lower, eye, upper=False)
 
 
-def _decompose(a: Tensor, vectors: bool) -> list[Tensor]:
-    """Without a gradient. A matrix that is not finite gets NaN, where LAPACK would raise."""
-    a = a.detach()
-    if not is_eager(a) or not a.sum().isfinite():
-        finite = a.isfinite().all(-1, keepdim=True).all(-2, keepdim=True)
-        values, basis = torch.linalg.eigh(torch.where(finite, a, 0.0))
-        return [torch.where(finite[..., 0], values, torch.nan), basis]
-    if not a.is_cpu or a.numel() < _THREADS_ABOVE or a.dim() == 2:
-        return list(torch.linalg.eigh(a)) if vectors else [torch.linalg.eigvalsh(a)]
-    # torch goes through a batch on one thread, and NumPy releases the interpreter lock.
-    solve = np.linalg.eigh if vectors else lambda part: [np.linalg.eigvalsh(part)]
-    parts = np.array_split(a.flatten(0, -3).numpy(force=True), torch.get_num_threads())
-    with ThreadPoolExecutor(len(parts)) as pool:
-        results = [np.concatenate(each) for each in zip(*pool.map(solve, parts), strict=True)]
-    return [torch.from_numpy(each).unflatten(0, a.shape[:-2]) for each in results]
+def _each(function: Callable[[Tensor], Tensor], a: Tensor) -> Tensor:
+    """Apply a function of a batch of matrices, on every core and without a gradient."""
+    shape = shape_of(a)
+    return in_blocks(
+        lambda _, part: function(part), shape[:-2], [a.detach()], [2], shape[-1] ** 2, True
+    )
+
+
+def _finite(a: Tensor) -> tuple[Tensor, Tensor | float]:
+    """Matrices for LAPACK, which would raise, and a term that turns the others' results to NaN."""
+    poison = a.sum((-2, -1)).real.unsqueeze(-1) * 0.0
+    if is_eager(a) and not poison.any():
+        return a, 0.0
+    return torch.where(poison.unsqueeze(-1) == 0, a, 0.0), poison
 
 
 def eigenvalues(a: Tensor) -> Tensor:
     """In ascending order, without a gradient."""
-    return _decompose(a, vectors=False)[0]
+
+    def solve(a: Tensor) -> Tensor:
+        a, poison = _finite(a)
+        return torch.linalg.eigvalsh(a) + poison
+
+    return _each(solve, a)
 
 
-def eigensystem(a: Tensor) -> list[Tensor]:
+def eigensystem(a: Tensor) -> tuple[Tensor, Tensor]:
     """Ascending eigenvalues and their eigenvectors as columns, without a gradient."""
-    return _decompose(a, vectors=True)
+
+    def solve(a: Tensor) -> Tensor:
+        a, poison = _finite(a)
+        values, vectors = torch.linalg.eigh(a)
+        return torch.cat([(values + poison).unsqueeze(-2), vectors.mT], -2)
+
+    both = _each(solve, a)
+    return both[..., 0, :].real, both[..., 1:, :].mT
+
+
+def log_determinant(a: Tensor) -> Tensor:
+    """Of the Hermitian part. It is finite only if that is positive definite."""
+
+    def by_factor(a: Tensor) -> Tensor:
+        return 2 * cholesky(hermitian_part(a)).diagonal(0, -2, -1).real.log().sum(-1)
+
+    def by_entries(a: Tensor) -> Tensor:
+        if a.size(-1) > 8 or a.numel() < _BY_ENTRIES_ABOVE:
+            return by_factor(a)
+        # With the batch last, each step of the elimination is a few passes over long rows.
+        a = a.movedim((-2, -1), (0, 1)).contiguous()
+        twice = a + a.transpose(0, 1).conj()
+        for k in range(len(a) - 1):
+            column = twice[k + 1 :, k]
+            twice[k + 1 :, k + 1 :].addcmul_(
+                (column / twice[k, k]).unsqueeze(1), column.conj(), value=-1
+            )
+        return (twice.diagonal().real.movedim(-1, 0) * 0.5).log_().sum(0)
+
+    return _each(by_entries, a) if is_eager(a) and not needs_graph(a) else by_factor(a)
 
 
 def compose(vectors: Tensor, values: Tensor) -> Tensor:
@@ -84,19 +118,40 @@ def of_eigenvalues(function: Callable[[Tensor], Tensor], a: Tensor, relative: bo
         a: float64 or complex128 matrices.
         relative: whether the eigenvalues are positive, and the function varies with their logs.
     """
-    if is_eager(a) and not needs_graph(a):
-        return function(eigenvalues(a))
-    values, vectors = eigensystem(a)
-    change = vectors.mH @ (a - a.detach()) @ vectors
-    # Second-order perturbation divides by gaps. Those that nearly vanish are widened, in this
-    # term alone, where the function's symmetry turns them into a difference quotient.
-    ramp = _LEAST_GAP * torch.arange(a.size(-1), dtype=values.dtype, device=a.device)
-    apart = ((values.log() if relative else values) - ramp).cummax(-1).values + ramp
-    apart = apart.exp() if relative else apart
-    gaps = apart.unsqueeze(-1) - apart.unsqueeze(-2)
-    repulsion = (squared_modulus(change) * torch.where(gaps == 0, 0.0, 1 / gaps)).sum(-1)
-    second = function(apart + repulsion)
-    return function(values + change.diagonal(0, -2, -1).real) + (second - second.detach())
+    return _OfEigenvalues(function, relative)(a)
+
+
+@dataclass
+class _OfEigenvalues(FastPath):
+    function: Callable[[Tensor], Tensor]
+    relative: bool
+
+    def formula(self, a: Tensor) -> Tensor:
+        values, vectors = eigensystem(a)
+        change = vectors.mH @ (a - a.detach()) @ vectors
+        # Second-order perturbation divides by gaps. Those that nearly vanish are widened, in this
+        # term alone, where the function's symmetry turns them into a difference quotient.
+        ramp = _LEAST_GAP * torch.arange(a.size(-1), dtype=values.dtype, device=a.device)
+        apart = ((values.log() if self.relative else values) - ramp).cummax(-1).values + ramp
+        apart = apart.exp() if self.relative else apart
+        gaps = apart.unsqueeze(-1) - apart.unsqueeze(-2)
+        repulsion = (squared_modulus(change) * torch.where(gaps == 0, 0.0, 1 / gaps)).sum(-1)
+        first = self.function(values + change.diagonal(0, -2, -1).real)
+        second = self.function(apart + repulsion)
+        return first + (second - second.detach())
+
+    def evaluate(self, a: Tensor) -> Tensor:
+        return _each(lambda part: self.function(eigenvalues(part)), a)
+
+    def forward(self, a: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
+        values, vectors = eigensystem(a)
+        with torch.enable_grad():
+            result = self.function(values := values.clone().requires_grad_())
+            (slopes,) = torch.autograd.grad(result.sum(), values)
+        return result.detach(), (vectors, slopes)
+
+    def backward(self, grad: Tensor, needed: Any, vectors: Tensor, slopes: Tensor) -> Gradients:
+        return (compose(vectors, slopes * grad.unsqueeze(-1)),)
 
 
 def _exp_slopes(logs: Tensor) -> Tensor:

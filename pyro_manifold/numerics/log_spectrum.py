@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .blocks import in_blocks
@@ -17,7 +16,7 @@ from .hermitian import (
     of_eigenvalues,
     triangular_inverse,
 )
-from .tensors import Shape
+from .tensors import Shape, broadcast
 
 _CLOSED_FORM_ABOVE = 400  # matrices; fewer cost less in LAPACK than in a hundred torch calls
 
@@ -43,14 +42,15 @@ class SquaredLogSpectrum(FastPath):
         return of_eigenvalues(_sum_of_squared_logs, congruence(whitener(x), y), relative=True)
 
     def evaluate(self, x: Tensor, y: Tensor) -> Tensor:
-        def block(shape: Shape, w: Tensor, y: Tensor) -> Tensor:
-            if w.size(-1) == 3 and not w.is_complex() and math.prod(shape) > _CLOSED_FORM_ABOVE:
+        def block(shape: Shape, x: Tensor, y: Tensor) -> Tensor:
+            w = whitener(x)
+            if w.size(-1) <= 3 and not w.is_complex() and math.prod(shape) > _CLOSED_FORM_ABOVE:
                 return _three_by_three(w, y)
             return _sum_of_squared_logs(eigenvalues(congruence(w, y)))
 
         x, y = (x, y) if x.numel() <= y.numel() else (y, x)
-        shape = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-        return in_blocks(block, shape, [whitener(x), y], [2, 2], x.size(-1) ** 2)
+        shape = broadcast(x=x.shape[:-2], y=y.shape[:-2])
+        return in_blocks(block, shape, [x, y], [2, 2], x.size(-1) ** 2, threaded=True)
 
     def forward(self, x: Tensor, y: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         w = whitener(x)
@@ -62,13 +62,20 @@ class SquaredLogSpectrum(FastPath):
         w, vectors, values, logs = saved
         slopes = logs * (2 * grad.unsqueeze(-1))
 
-        def unwhiten(diagonal: Tensor) -> Tensor:
-            return congruence(w.mH, compose(vectors, diagonal))
+        # Summing over the points first saves two products for each.
+        by_x = (
+            congruence(w.mH, compose(vectors, -slopes).sum_to_size(w.shape)) if needed[0] else None
+        )
+        return by_x, congruence(w.mH, compose(vectors, slopes / values)) if needed[1] else None
 
-        by_x = None
-        if needed[0]:  # summed over the points first, which saves two products for each
-            by_x = congruence(w.mH, compose(vectors, -slopes).sum_to_size(w.shape))
-        return by_x, unwhiten(slopes / values) if needed[1] else None
+
+def _entries(a: Tensor) -> Tensor:
+    """With the batch last. A smaller matrix gains eigenvalues of 1, which add nothing."""
+    n, a = a.size(-1), a.movedim((-2, -1), (0, 1))
+    entries = a.new_empty(3, 3, *a.shape[2:]) if n == 3 else a.new_zeros(3, 3, *a.shape[2:])
+    entries[:n, :n] = a
+    entries.diagonal()[..., n:] = 1
+    return entries
 
 
 def _three_by_three(w: Tensor, y: Tensor) -> Tensor:
@@ -78,8 +85,8 @@ def _three_by_three(w: Tensor, y: Tensor) -> Tensor:
     So it is applied to B Bᵀ and to its inverse, for the triangular B = W chol(Y), and the
     determinant gives the middle one. Where two nearly tie, their errors cancel in the sum.
     """
-    (w00, _, _), (w10, w11, _), (w20, w21, w22) = w.movedim((-2, -1), (0, 1)).contiguous()
-    (y00, y01, y02), (y10, y11, y12), (y20, y21, y22) = y.movedim((-2, -1), (0, 1)).contiguous()
+    (w00, _, _), (w10, w11, _), (w20, w21, w22) = _entries(w)
+    (y00, y01, y02), (y10, y11, y12), (y20, y21, y22) = _entries(y)
     l00 = y00.sqrt()
     half = 0.5 / l00
     l10, l20 = (y10 + y01).mul_(half), (y20 + y02).mul_(half)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .fast_path import constant, is_eager, needs_graph
+from .hermitian import compose, eigensystem
 from .tensors import shape_of
 
 _LEAST_COSINE = -0.4
@@ -74,8 +75,11 @@ def _angle_series() -> list[float]:
 def angle_over_sine(cosine: Tensor) -> Tensor:
     """Θ / sin Θ from the symmetric matrix cos Θ, for angles up to a little over π/2.
 
-    It is a polynomial to rounding there, so it needs no decomposition.
+    It is a polynomial to rounding there, which gives derivatives with no decomposition.
     """
+    if is_eager(cosine) and not needs_graph(cosine):
+        values, vectors = eigensystem(cosine)
+        return compose(vectors, (values.clamp(max=1.0).acos() / torch.pi).sinc().reciprocal())
     eye = identity(shape_of(cosine)[-1], cosine)
     twice = (2 * cosine - (1 + _LEAST_COSINE) * eye) * (2 / (1 - _LEAST_COSINE))
     first, *others = _angle_series()

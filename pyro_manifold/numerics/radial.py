@@ -18,7 +18,9 @@ _NODES = 64
 NEGLIGIBLE = 45.0  # the window ends where the log density has fallen this far
 _ZOOMS = 4
 _MAX_NEWTON_STEPS = 100
-_CDF_TOLERANCE = 1e-13
+_LAST_STEP = 1e-7  # a miss in probability that one more Newton step squares
+_PANELS = 32
+_PANEL_NODES = 8
 
 
 class RadialLaw(ABC):
@@ -59,8 +61,10 @@ class RadialLaw(ABC):
         """Nodes on a new first axis, and the log of the unnormalised mass at each."""
         return self._masses(*self.window(*parameters), *parameters)
 
-    def _masses(self, low: Tensor, high: Tensor, *parameters: Tensor) -> tuple[Tensor, Tensor]:
-        nodes, weights = gauss_legendre(low, high - low, _NODES)
+    def _masses(
+        self, low: Tensor, high: Tensor, *parameters: Tensor, count: int = _NODES
+    ) -> tuple[Tensor, Tensor]:
+        nodes, weights = gauss_legendre(low, high - low, count)
         return nodes, self.log_weight(nodes, *parameters) + (weights * (high - low)).log()
 
     def log_normalizer(self, *parameters: Any) -> Tensor:
@@ -76,34 +80,52 @@ class RadialLaw(ABC):
         """The probability of a distance below ``r``."""
         low, high = self.window(*parameters)
         log_total = self._masses(low, high, *parameters)[1].logsumexp(0)
-        return self._cdf(r.clamp(low, high), low, log_total, *parameters)
-
-    def _cdf(self, r: Tensor, low: Tensor, log_total: Tensor, *parameters: Tensor) -> Tensor:
-        return (self._masses(low, r, *parameters)[1].logsumexp(0) - log_total).exp()
+        return (
+            self._masses(low, r.clamp(low, high), *parameters)[1].logsumexp(0) - log_total
+        ).exp()
 
     def sample(self, shape: Shape, *parameters: Tensor) -> Tensor:
         """Exact draws without a gradient; the parameters broadcast to ``shape``."""
         return untraced(lambda *fixed: self._draw(shape, *_doubles(fixed)), *parameters)
 
     def _draw(self, shape: Shape, *parameters: Any) -> Tensor:
-        return in_blocks(self._invert_cdf, shape, parameters, width=_NODES)
+        def draw(shape: Shape, *parameters: Tensor) -> Tensor:
+            # A law's panels are found once, however many draws it gives.
+            low, high = self.window(*parameters)
+            low, high = (
+                end.view((1,) * (len(shape) - end.dim()) + end.shape) for end in (low, high)
+            )
+            steps = torch.arange(_PANELS, dtype=low.dtype, device=low.device)
+            length = (high - low) / _PANELS
+            starts = low + length * steps.view(-1, *[1] * low.dim())
+            log_masses = self._masses(starts, starts + length, *parameters, count=_PANEL_NODES)[1]
+            log_masses = log_masses.logsumexp(0).movedim(0, -1)
+            operands = [log_masses, low, length, *parameters]
+            dims = [1] + [0] * (len(operands) - 1)
+            return in_blocks(self._invert_cdf, shape, operands, dims, 2 * _PANEL_NODES)
 
-    def _invert_cdf(self, shape: Shape, *parameters: Tensor) -> Tensor:
-        start, high = self.window(*parameters)
-        nodes, log_mass = self._masses(start, high, *parameters)
-        log_total = log_mass.logsumexp(0)
-        level = uniform(shape, start)
-        low, r = start, (log_mass.softmax(0) * nodes).sum(0).expand(shape)
+        shared = all(parameter.numel() == 1 for parameter in parameters)
+        return in_blocks(draw, shape, parameters, width=1 if shared else _PANELS * _PANEL_NODES)
+
+    def _invert_cdf(
+        self, shape: Shape, log_masses: Tensor, start: Tensor, length: Tensor, *parameters: Tensor
+    ) -> Tensor:
+        """Pick a panel by its mass, and invert the CDF within it."""
+        cumulative = log_masses.softmax(-1).cumsum(-1)[..., :-1]
+        panel = (cumulative <= uniform((*shape, 1), start)).sum(-1, keepdim=True)
+        log_total = log_masses.expand(*shape, -1).gather(-1, panel).squeeze(-1)
+        start, level = start + panel.squeeze(-1) * length, uniform(shape, start)
+        low, high, r = start, start + length, start + length * level
         for _ in range(_MAX_NEWTON_STEPS):
-            excess = self._cdf(r, start, log_total, *parameters) - level
+            log_mass = self._masses(start, r, *parameters, count=_PANEL_NODES)[1]
+            excess = (log_mass - log_total).exp().sum(0) - level
             low, high = torch.where(excess < 0, r, low), torch.where(excess < 0, high, r)
             newton = r - excess * (log_total - self.log_weight(r, *parameters)).exp()
-            # Rounding in the log weight limits how well the CDF is known.
-            unfinished = (excess.abs() > _CDF_TOLERANCE * (1 + log_total.abs())) & (newton != r)
+            inside = (newton >= low) & (newton <= high)
+            unfinished = (excess.abs() > _LAST_STEP) & (newton != r) & (high > low.nextafter(high))
             if not unfinished.any():
-                return r + 0 * excess  # NaN parameters give NaN draws
-            step = torch.where((newton > low) & (newton < high), newton, (low + high) / 2)
-            r = torch.where(unfinished, step, r)
+                return torch.where(inside, newton, r + 0 * excess)  # NaN parameters give NaN draws
+            r = torch.where(inside, newton, torch.where(unfinished, (low + high) / 2, r))
         raise RuntimeError(f"Inverting a CDF did not converge in {_MAX_NEWTON_STEPS} steps.")
 
     def velocity(self, r: Tensor, *parameters: Any) -> Tensor:

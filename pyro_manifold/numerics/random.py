@@ -3,29 +3,42 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from .fast_path import is_eager
 from .tensors import Shape, norm
 
 _MAX_ROUNDS = 200
 _PROPOSALS_A_ROUND = 1536
 _MAX_PROPOSALS_AN_ENTRY = 16
-_BOX_MULLER_ABOVE = 2048
+_BULK_FROM = 8192
+
+
+def _in_bulk(shape: Shape, like: Tensor) -> bool:
+    return is_eager(like) and like.is_cpu and math.prod(shape) >= _BULK_FROM
 
 
 def uniform(shape: Shape, like: Tensor) -> Tensor:
     """Uniform draws in [0, 1), with the dtype and device of ``like``."""
-    return torch.rand(shape, dtype=like.dtype, device=like.device)
+    if not _in_bulk(shape, like):
+        return torch.rand(shape, dtype=like.dtype, device=like.device)
+    # torch's CPU generator takes several times longer a number than one of NumPy's that it seeds.
+    seed = torch.randint(2**62, (2,), device="cpu").tolist()
+    bits, count = np.random.SFC64(seed), math.prod(shape)
+    if like.dtype == torch.float64:
+        return torch.from_numpy(np.random.Generator(bits).random(shape))
+    words = torch.from_numpy(bits.random_raw((count + 1) // 2).view(np.int32))[:count]
+    return words.bitwise_and_(2**24 - 1).view(shape).float().mul_(2.0**-24)
 
 
 def standard_normal(shape: Shape, like: Tensor) -> Tensor:
     """Standard normal draws, with the dtype and device of ``like``."""
-    count = math.prod(shape)
-    if like.dtype != torch.float64 or not like.is_cpu or count < _BOX_MULLER_ABOVE:
+    if not _in_bulk(shape, like):
         return torch.randn(shape, dtype=like.dtype, device=like.device)
-    # torch.randn transforms float64 numbers one by one; the same Box-Muller map on whole
-    # tensors is vectorised.
+    count = math.prod(shape)
+    # The Box-Muller map, as in torch.randn, but on whole tensors.
     draws = uniform((2, (count + 1) // 2), like)
     first, second = draws[0], draws[1]
     inverse_radius = first.neg().log1p_().mul_(-2.0).rsqrt_()

@@ -14,6 +14,7 @@ from torch import Tensor
 from .fast_path import constant
 from .quadrature import gauss_legendre
 from .series import log_sinhc_sqrt, sinc_sqrt
+from .tensors import pick
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ class Roots:
         if self.rank == 1:
             return total if isinstance(total, Tensor) else 0 * invariants.sum(-1)
         rows, columns = _pairs(self.rank, invariants.device)
-        first, second = invariants[..., rows], invariants[..., columns]
+        first, second = pick(invariants, rows), pick(invariants, columns)
         if not self.mirrored:
             return total + self.pair * self.log_sinc((first - second).square()).sum(-1)
         # sinc(a − b) sinc(a + b) is the mean of sinc(2√s) over s between a² and b².

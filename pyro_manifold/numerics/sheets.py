@@ -9,11 +9,11 @@ from torch import Tensor
 from .blocks import in_blocks
 from .hermitian import triangular_inverse
 from .roots import Roots
-from .tensors import Shape
+from .tensors import Shape, broadcast
 
 _REACH = 8.5  # standard deviations; a sheet this much further than the best is below rounding
 _MAX_TURNS = 100_000
-_MAX_CANDIDATES = 2**22
+_MAX_CANDIDATES = 2**23
 
 
 def _turns(reach: float, period: float, like: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def log_circle_sum(period: float, angle: Tensor, scale: Tensor) -> Tensor:
         z = (angle.unsqueeze(-1) + turns) / scale.unsqueeze(-1)
         return (z.square() * -0.5).logsumexp(-1) - scale.log()
 
-    shape = torch.broadcast_shapes(angle.shape, scale.shape)
+    shape = broadcast(angle=angle.shape, scale=scale.shape)
     return in_blocks(add_up, shape, [angle, scale], width=len(turns))
 
 
@@ -76,14 +76,14 @@ def log_lattice_sum(period: float, angles: Tensor, factor: Tensor) -> Tensor:
         )
         return (log_mask - z.square().sum(-1) * 0.5).logsumexp(-1)
 
-    shape = torch.broadcast_shapes(angles.shape[:-1], factor.shape[:-2])
+    shape = broadcast(angles=angles.shape[:-1], factor=factor.shape[:-2])
     dim, size = angles.size(-1), math.prod(shape)
     if not size:
         return angles.sum(-1) + factor.sum((-2, -1))
     # About how many sheets matter for one point, or for the first few of its angles.
     spans = factor.detach().diagonal(0, -2, -1).reshape(-1, dim).amax(0) * (_REACH / period)
-    expected = (1 + spans * math.sqrt(2 * math.pi * math.e / max(dim, 4))).prod().item()
-    width = int(min(_MAX_CANDIDATES, 4 * dim * expected))
+    expected = 5 * (spans + 0.25).cumprod(0).max().item()  # no unit ball's volume is much over 5
+    width = int(min(_MAX_CANDIDATES, dim * expected))
     return in_blocks(add_up, shape, [angles, factor], [1, 2], width)
 
 
@@ -97,7 +97,7 @@ class _NearSheets(torch.autograd.Function):
     @staticmethod
     def forward(period: float, angles: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
         dim = angles.size(-1)
-        shape = torch.broadcast_shapes(angles.shape[:-1], factor.shape[:-2])
+        shape = broadcast(angles=angles.shape[:-1], factor=factor.shape[:-2])
         start = angles.nan_to_num(0.0, 0.0, 0.0).expand(*shape, dim).reshape(-1, dim)
         diagonal = factor.diagonal(0, -2, -1)
         widths = diagonal.expand(*shape, dim).reshape(-1, dim)

@@ -11,12 +11,13 @@ from pyro.distributions.util import broadcast_shape
 from pyro.util import ignore_jit_warnings
 from torch import Tensor
 
-from .fast_path import replayed
+from .fast_path import is_eager, needs_graph, replayed
 
 TensorLike = Tensor | np.ndarray | Sequence[Any] | float
 Shape = Sequence[int]
 Method = TypeVar("Method", bound=Callable[..., Tensor])
 
+_LARGE = 2**13
 _REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 _COMPLEX = {real: both for both, real in _REAL.items()}
 
@@ -129,9 +130,22 @@ def first_failure(name: str, valid: Tensor) -> tuple[str, tuple[int, ...]]:
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """Inner product over the last axis, which is kept with size 1."""
+    if is_eager(a, b) and b.numel() > _LARGE and b.is_cpu and a.dtype == b.dtype:
+        # These make one pass with no temporary, and sum is slow on short rows.
+        if a.dim() == 1 and len(a) == b.size(-1):
+            return (b @ a).unsqueeze(-1)
+        if a is b and not needs_graph(a):
+            return norm(a).square_()
+        if a.shape == b.shape and not needs_graph(a, b):
+            return (a.unsqueeze(-2) @ b.unsqueeze(-1)).squeeze(-1)
     return (a * b).sum(-1, keepdim=True)
 
 
 def norm(a: Tensor) -> Tensor:
     """Euclidean length over the last axis, which is kept with size 1."""
     return torch.linalg.vector_norm(a, dim=-1, keepdim=True)
+
+
+def pick(a: Tensor, index: Tensor) -> Tensor:
+    """``a[..., index]``, which ``gather`` does several times faster than indexing."""
+    return a.gather(-1, index.expand(*a.shape[:-1], -1))
