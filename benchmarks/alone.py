@@ -1,12 +1,16 @@
 """Calls that none of the peers has, so that a slowdown in them shows."""
 
+from functools import partial
+
 import torch
 from timing import heading, race, row
-from torch.distributions import kl_divergence
+from torch.distributions import biject_to, kl_divergence
 
+import pyro_manifold as pm
 from pyro_manifold import Sphere, Torus, Uniform, VonMisesFisher, from_lat_lon, to_lat_lon
 
 COUNTS = (100, 200_000)
+CURVED_COUNTS = (100, 20_000)
 
 
 def calls(count):
@@ -28,8 +32,49 @@ def calls(count):
     }
 
 
+def curved_calls(count):
+    calls, points, scale = {}, {}, torch.full((count,), 0.5, dtype=torch.float64)
+    for space in (pm.Hyperbolic(3), pm.SPD(4), pm.SpecialOrthogonal(3), pm.Grassmann(6, 2)):
+        centre = biject_to(space.constraint)(torch.zeros(space.dim, dtype=torch.float64))
+        x, y = pm.RiemannianGaussian(space, centre, scale).sample((2,))
+        v, points[type(space)] = space.log(x, y), x
+        arguments = {
+            "project": [x],
+            "distance": [x, y],
+            "exp": [x, v],
+            "log": [x, y],
+            "transport": [x, y, v],
+            "log_volume_density": [x, y],
+        }
+        for name, given in arguments.items():
+            calls[f"`{space}.{name}`"] = partial(getattr(space, name), *given)
+    for form, kind, extra in [
+        ("poincare_ball", pm.Hyperbolic, ()),
+        ("half_space", pm.Hyperbolic, ()),
+        ("quaternion", pm.SpecialOrthogonal, ()),
+        ("projector", pm.Grassmann, (2,)),
+    ]:
+        calls[f"`to_{form}`"] = export = partial(getattr(pm, f"to_{form}"), points[kind])
+        calls[f"`from_{form}`"] = partial(getattr(pm, f"from_{form}"), export(), *extra)
+    hyperboloid = pm.HyperbolicVonMisesFisher(points[pm.Hyperbolic], scale)
+    exits, pose = pm.HyperbolicVonMises(0.0, scale, 2.0), pm.Product(pm.SPD(4), pm.Circle())
+    return calls | {
+        "`Product.join` and `split`": lambda: pose.split(pose.join(points[pm.SPD], scale)),
+        "`RiemannianGaussian.entropy`": pm.RiemannianGaussian(
+            pm.SPD(4), points[pm.SPD], scale
+        ).entropy,
+        "`kl_divergence`, hyperboloid laws": lambda: kl_divergence(hyperboloid, hyperboloid),
+        "`HyperbolicVonMises.entropy`": exits.entropy,
+        "`HyperbolicVonMises.exit_point`": lambda: exits.exit_point(scale),
+    }
+
+
 def alone():
     heading("Calls with no peer, d = 3, float64", "Work", *(f"{n:,} rows, ms" for n in COUNTS))
     results = [race(**calls(count)) for count in COUNTS]
+    for name in results[0]:
+        row(name, *(f"{seconds[name] * 1e3:.3g}" for seconds in results))
+    heading("The same on curved spaces", "Work", *(f"{n:,} rows, ms" for n in CURVED_COUNTS))
+    results = [race(1, **curved_calls(count)) for count in CURVED_COUNTS]
     for name in results[0]:
         row(name, *(f"{seconds[name] * 1e3:.3g}" for seconds in results))

@@ -7,7 +7,7 @@ import sys
 import torch
 from timing import heading, row
 
-from pyro_manifold import Sphere, Uniform, VonMisesFisher
+from pyro_manifold import SPD, RiemannianGaussian, Sphere, Uniform, VonMisesFisher
 
 LIMIT = 3
 
@@ -26,6 +26,32 @@ def measure(d, n, laws):
     print(draws.nbytes, peak_bytes() - before)
 
 
+def measure_matrices(n, count):
+    """A training step at σ = 0.5, which from n = 20 or so draws by inversion."""
+    loc, scale = torch.eye(n, dtype=torch.float64), torch.tensor(0.5, dtype=torch.float64)
+    law = RiemannianGaussian(SPD(n), loc.requires_grad_(), scale.requires_grad_())
+    law.log_prob(law.rsample()).backward()
+    before = peak_bytes()
+    draws = law.rsample((count,))
+    law.log_prob(draws).sum().backward()
+    print(draws.nbytes, peak_bytes() - before)
+
+
+def in_a_process(function, *sizes):
+    # A shell in between keeps this process's peak from being inherited.
+    command = [
+        "sh",
+        "-c",
+        '"$@"; exit $?',
+        "sh",
+        sys.executable,
+        __file__,
+        function.__name__,
+        *sizes,
+    ]
+    return map(int, subprocess.check_output(list(map(str, command))).split())
+
+
 def memory():
     heading("Peak memory of `sample`, float64", "Work", "Output, MB", "Peak, MB", "Ratio", "Target")
     for d, n, laws in [
@@ -35,13 +61,26 @@ def memory():
         (64, 500_000, 500_000),
         (50_000, 500, 1),
     ]:
-        # A shell in between keeps this process's peak from being inherited.
-        command = ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, __file__, d, n, laws]
-        output, peak = map(int, subprocess.check_output(list(map(str, command))).split())
+        output, peak = in_a_process(measure, d, n, laws)
         work = f"d = {d:,} × {n:,}" + (", a law for each row" if laws > 1 else "")
         verdict = f"at most {LIMIT}, {'met' if peak <= LIMIT * output else 'MISSED'}"
         row(work, f"{output / 1e6:.0f}", f"{peak / 1e6:.0f}", f"{peak / output:.2f}", verdict)
+    heading(
+        "Peak memory of `rsample`, `log_prob` and backward on `SPD`",
+        "Work",
+        "Output, MB",
+        "Peak, MB",
+        "Ratio",
+    )
+    for n, count in [(3, 50_000), (3, 500_000), (24, 1000), (24, 10_000)]:
+        output, peak = in_a_process(measure_matrices, n, count)
+        row(
+            f"{count:,} of {n}×{n}",
+            f"{output / 1e6:.0f}",
+            f"{peak / 1e6:.0f}",
+            f"{peak / output:.1f}",
+        )
 
 
 if __name__ == "__main__":
-    measure(*map(int, sys.argv[1:]))
+    globals()[sys.argv[1]](*map(int, sys.argv[2:]))

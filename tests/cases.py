@@ -190,7 +190,7 @@ CASES = [
     gaussian(Grassmann(5, 2), generic(Grassmann(5, 2)), 0.3),
     gaussian(Product(Circle(), Hyperbolic(1)), tensor([3.0, 1.25, 0.75]), 0.4),
     gaussian(POSE, POSE.join(covariance(2), generic(SO3), COHERENCE), 0.3),
-    wrapped(Circle(), tensor(3.0), 1.2),
+    wrapped(Circle(), tensor(3.0), 0.7),
     wrapped(Torus(2), tensor([3.0, -1.0]), [[1.2, 0], [0.7, 0.6]]),
     wrapped(Sphere(2), unit(0, 0, 1), TRIL_2),
     wrapped(SO3, generic(SO3), 0.42),

@@ -2,6 +2,7 @@
 
 import math
 
+import mpmath
 import numpy as np
 import pytest
 import torch
@@ -60,6 +61,37 @@ def test_hyperbolic_geometry_against_the_minkowski_formulas():
         assert_close(
             *(torch.autograd.grad(d.sin().sum(), (x, y), retain_graph=True) for d in (ours, exact))
         )
+
+
+@both_dtypes
+@pytest.mark.parametrize("shapes", [((3000,), (3000,)), ((60, 1), (50,)), ((), (3000,))], ids=str)
+def test_many_hyperbolic_distances(dtype, shapes):
+    """Large batches try the naive formula first. Here some pairs are close, and some far out."""
+    centre = H2.project(tensor([0, 30, 40]))
+    x, y = (
+        H2.from_normal(centre, torch.randn(*shape, 2) * 10 ** (4 * torch.rand(*shape, 1) - 3.2))
+        .to(dtype)
+        .requires_grad_()
+        for shape in shapes
+    )
+    distance = H2.distance(x, y)
+    pairs = torch.cat(torch.broadcast_tensors(x[..., 1:], y[..., 1:]), -1).view(-1, 4).tolist()
+    with mpmath.workdps(50):
+        exact = [
+            float(
+                mpmath.acosh(
+                    mpmath.norm([1, a, b]) * mpmath.norm([1, c, d]) - mpmath.fdot([a, b], [c, d])
+                )
+            )
+            for a, b, c, d in pairs
+        ]
+    exact = tensor(exact).view(distance.shape)
+    # The second term is how far float64 rounding moves the point that is nearer the origin.
+    limit = 40 * torch.finfo(dtype).eps * exact + 1e-15 * x[..., 0].minimum(y[..., 0])
+    assert ((distance - exact).abs() < limit).all()
+    if dtype == F64:
+        sides = distance, H2.to_normal(x, y).norm(dim=-1)
+        assert_close(*(torch.autograd.grad(side.sum(), (x, y)) for side in sides))
 
 
 @given(seed=st.integers(0, 2**31), dim=st.integers(1, 4))

@@ -1,6 +1,7 @@
 """The engine for isotropic laws against closed forms, and the closed forms against the engine."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
@@ -8,16 +9,16 @@ import torch
 from scipy import stats
 from torch.testing import assert_close
 
-from pyro_manifold import Euclidean, Sphere, VonMisesFisher
+from pyro_manifold import HPD, SPD, Euclidean, RiemannianGaussian, Sphere, VonMisesFisher
 from pyro_manifold.distributions.isotropic import DistanceLaw
 from pyro_manifold.manifolds.sphere import _FromPolar
 from pyro_manifold.numerics import blocks
 from pyro_manifold.numerics.polar_angle import PolarAngle
 from pyro_manifold.numerics.radial import RadialLaw
-from pyro_manifold.numerics.random import rejection_sample, standard_normal
+from pyro_manifold.numerics.random import rejection_sample, standard_normal, uniform
 
 from .cases import Bell
-from .truth import F64, random_unit, reference_rows, tensor, unit
+from .truth import F64, random_points, random_unit, reference_rows, tensor, unit
 
 
 @pytest.mark.parametrize("row", reference_rows("RiemannianGaussian", "Sphere"), ids=str)
@@ -139,3 +140,45 @@ def test_vmf_backward_pass_matches_autograd_when_each_input_has_its_own_axis(cou
     weights = torch.randn_like(scores)
     assert_close(scores, naive - math.log(4 * math.pi))
     assert_close(*(torch.autograd.grad(result, leaves, weights) for result in (scores, naive)))
+
+
+@pytest.fixture
+def three_threads():
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.mark.usefixtures("three_threads")
+@pytest.mark.parametrize("space", [SPD(3), SPD(9), HPD(4)], ids=str)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_threads_change_no_result_and_no_setting(space, mode):
+    def work():
+        with mode():
+            law = RiemannianGaussian.fit(space, points + 0)
+            scores = law.log_prob(points)
+        leaf = points.clone().requires_grad_()
+        return law.loc, scores, torch.autograd.grad(space.distance(points[0], leaf).sum(), leaf)
+
+    points = random_points(space, 3001)
+    threaded = work()
+    with ThreadPoolExecutor(1) as pool:
+        assert torch.get_num_threads() == pool.submit(torch.get_num_threads).result() == 3
+    with pytest.raises(ValueError, match=r"points\[3000\] is not positive definite"):
+        RiemannianGaussian.fit(space, torch.cat([points[1:], -points[:1]]))
+    torch.set_num_threads(1)
+    assert_close(threaded, work())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, F64])
+def test_bulk_uniform_draws(dtype):
+    like = torch.zeros((), dtype=dtype)
+    first, second = uniform((3, 100_001), like), uniform((3, 100_001), like)
+    assert (first.dtype, first.shape) == (dtype, (3, 100_001))
+    assert 0 <= first.min() < first.max() < 1
+    assert stats.kstest(first.view(-1), "uniform").pvalue > 1e-4
+    assert stats.kstest(first.view(-1) ** 1.02, "uniform").pvalue < 1e-4
+    assert (
+        torch.corrcoef(torch.stack([first[0, 1:], first[0, :-1], second[0, 1:]]))[0, 1:].abs().max()
+        < 0.013
+    )

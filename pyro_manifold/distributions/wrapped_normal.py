@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from ..manifolds import SymmetricSpace
+from ..manifolds import Sphere, SymmetricSpace
 from ..numerics.blocks import in_blocks
 from ..numerics.fast_path import replayed
 from ..numerics.hermitian import triangular_inverse
 from ..numerics.random import standard_normal
 from ..numerics.sheets import log_circle_sum, log_geodesic_sum, log_lattice_sum
-from ..numerics.tensors import Shape, TensorLike, cast, promote, real_dtype, shape_of
+from ..numerics.tensors import Shape, TensorLike, cast, norm, promote, real_dtype, shape_of
 from .base import Parameter
 from .located import LocatedDistribution
 
@@ -51,7 +51,7 @@ class WrappedNormal(LocatedDistribution):
         scale_tril: TensorLike | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        if not hasattr(manifold, "roots") or not (
+        if not (isinstance(manifold, SymmetricSpace) and hasattr(manifold, "roots")) or not (
             manifold.injectivity_radius == math.inf
             or _is_torus(manifold)
             or _has_rank_one(manifold)
@@ -121,6 +121,9 @@ class WrappedNormal(LocatedDistribution):
     def _draw(self, shape: Shape, loc: Tensor, spread: Tensor) -> Tensor:
         def place(shape: Shape, loc: Tensor, spread: Tensor) -> Tensor:
             z = standard_normal((*shape, self.manifold.dim), spread)
+            if self._is_isotropic and isinstance(self.manifold, Sphere) and self.manifold.dim > 1:
+                # Near its pole the sphere's frame twists, which would add variance to gradients.
+                return self.manifold.from_flat(loc, norm(z) * spread.unsqueeze(-1), z)
             v = z * spread.unsqueeze(-1) if self._is_isotropic else _times(spread.tril(), z)
             return self.manifold.from_normal(loc, v)
 

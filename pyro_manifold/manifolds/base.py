@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
-from ..numerics.tensors import dot, first_failure, leading_shape, shape_of
+from ..numerics.tensors import dot, first_failure, leading_shape, promote, shape_of
 
 TOLERANCE = 1e-3  # admits data typed to four digits
 
@@ -94,6 +94,7 @@ class Manifold(ABC):
 
     def distance(self, x: Tensor, y: Tensor) -> Tensor:
         """The geodesic distance. Where it has a corner, at ``x`` = ``y``, its gradient is zero."""
+        x, y = promote(x, y)
         square = self.squared_distance(x, y)
         same = (square == 0) | (x == y).reshape((*square.shape, self.event_shape.numel())).all(-1)
         return torch.where(same, 0.0, torch.where(same, 1.0, square).sqrt())

@@ -73,13 +73,13 @@ class PositiveDefinite(Sized, SymmetricSpace):
 
     def _largest_deviation(self, x: Tensor, element: Tensor | None) -> float:
         def bound(_: Shape, x: Tensor) -> Tensor:
+            if torch.equal(x, x.mH):  # as most data is
+                return x.real.new_zeros(x.shape[:-2])
             least = x.diagonal(0, -2, -1).real.amin(-1)
             return (x - x.mH).abs().amax((-2, -1)) / least
 
         element = self.log_volume_element(x) if element is None else element.detach()
         worst = element.sum().item() * 0  # NaN unless all are positive definite
-        if torch.equal(x, x.mH):
-            return worst
         return worst + in_blocks(bound, x.shape[:-2], [x], [2], self.n**2, True).max().item()
 
     def _fault(self, x: Tensor) -> str:

@@ -121,7 +121,7 @@ class Product(SymmetricSpace):
         return f"has a part {i} that {factor._fault(part)} {factor.remedy}"
 
     def rounding_error(self, x: Tensor, y: Tensor) -> Tensor:
-        return sum(self._each("rounding_error", x, y))
+        return reduce(torch.add, self._each("rounding_error", x, y))
 
     def project(self, x: Tensor) -> Tensor:
         return self.join(*self._each("project", x))
@@ -133,16 +133,16 @@ class Product(SymmetricSpace):
         return self.join(*self._each("log", x, y))
 
     def inner(self, x: Tensor, u: Tensor, v: Tensor) -> Tensor:
-        return sum(self._each("inner", x, u, v))
+        return reduce(torch.add, self._each("inner", x, u, v))
 
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
-        return sum(self._each("squared_distance", x, y))
+        return reduce(torch.add, self._each("squared_distance", x, y))
 
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
         return self.join(*self._each("transport", x, y, v))
 
     def log_volume_density(self, x: Tensor, y: Tensor) -> Tensor:
-        return sum(self._each("log_volume_density", x, y))
+        return reduce(torch.add, self._each("log_volume_density", x, y))
 
     def log_volume_element(self, x: Tensor) -> Tensor | None:
         terms = [term for term in self._each("log_volume_element", x) if term is not None]

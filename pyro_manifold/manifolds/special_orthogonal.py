@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..numerics import quaternions
 from ..numerics.fast_path import constant, replayed
-from ..numerics.hermitian import of_eigenvalues
+from ..numerics.hermitian import general_exp, of_eigenvalues
 from ..numerics.orthogonal import (
     identity,
     nearest_orthogonal,
@@ -112,7 +112,7 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
     def _turn(self, coordinates: Tensor) -> Tensor:
         if self.n == 3:
             return quaternions.to_matrix(quaternions.from_rotation_vector(coordinates))
-        return torch.linalg.matrix_exp(self._unpack(coordinates))
+        return general_exp(self._unpack(coordinates))
 
     @in_double
     def from_normal(self, x: Tensor, coordinates: Tensor) -> Tensor:

@@ -46,9 +46,7 @@ def in_blocks(
         return function(shape, *operands)
     count, on_cpu = math.prod(shape), all(operand.is_cpu for operand in operands)
     entries = max(1, BLOCK_SIZE * (1 if on_cpu else _ACCELERATOR_FACTOR) // width)
-    threads = (
-        torch.get_num_threads() if threaded and on_cpu and count * width > _THREADS_ABOVE else 1
-    )
+    threads = threads_for(count * width, *operands) if threaded else 1
     if threads > 1:  # an equal number of blocks for each
         entries = math.ceil(count / (threads * math.ceil(2 * count / (threads * entries))))
     if count <= entries:
@@ -74,6 +72,12 @@ def in_blocks(
         result[tile] = block
     assert result is not None
     return result
+
+
+def threads_for(size: int, *operands: Tensor) -> int:
+    """How many threads are worth starting for work on ``size`` numbers."""
+    worthwhile = size > _THREADS_ABOVE and all(operand.is_cpu for operand in operands)
+    return torch.get_num_threads() if worthwhile else 1
 
 
 def _in_threads(

@@ -20,7 +20,8 @@ from .tensors import Shape
 MAX_RANK = 128
 _CELLS = 512
 _LOG_ROOT_TAU = math.log(2 * math.pi) / 2
-_WIDEST_SPREAD = 60.0  # of the log eigenvalues; float64 holds 36
+_WIDEST_CONDITION = 60.0  # float64 holds 36
+_WIDEST_SIZE = 710.0
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,15 @@ class ChamberGaussian:
         roots = self.roots
         if not ((scale > 0) & (scale < math.inf)).all():
             raise ValueError("Cannot draw, as scale is not finite and above 0 throughout.")
-        spread = roots.pair * (roots.rank - 1) * scale.square()
-        if not roots.mirrored and (spread > _WIDEST_SPREAD).any():
-            raise ValueError(
-                f"Draws at scale {scale.max().item():.3g} cannot be represented in any dtype: "
-                f"their eigenvalues span a factor of about exp({spread.max().item():.0f}). "
-                "Use a smaller scale."
-            )
+        if roots.curvature < 0:
+            # The log of the size of a hyperboloid's point, or of a matrix's condition number.
+            spread = scale.square() * (roots.single or roots.pair * (roots.rank - 1))
+            if (spread > (_WIDEST_SIZE if roots.mirrored else _WIDEST_CONDITION)).any():
+                raise ValueError(
+                    f"Draws at scale {scale.max().item():.3g} cannot be represented in any dtype: "
+                    f"they span a factor of about exp({spread.max().item():.3g}). Use a smaller "
+                    "scale."
+                )
         log_normalizer, _, contact = self.summaries(scale)
         envelope = Envelope(roots, scale, contact)
         acceptance = (log_normalizer - envelope.log_mass()).exp()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .blocks import in_blocks
+from .blocks import in_blocks, threads_for
 from .fast_path import FastPath, Gradients, is_eager, needs_graph
 from .series import log_mean_decay
 from .tensors import shape_of
@@ -55,9 +55,9 @@ def _each(function: Callable[[Tensor], Tensor], a: Tensor) -> Tensor:
 
 def _finite(a: Tensor) -> tuple[Tensor, Tensor | float]:
     """Matrices for LAPACK, which would raise, and a term that turns the others' results to NaN."""
-    poison = a.sum((-2, -1)).real.unsqueeze(-1) * 0.0
-    if is_eager(a) and not poison.any():
+    if is_eager(a) and a.sum().isfinite():
         return a, 0.0
+    poison = a.sum((-2, -1)).real.unsqueeze(-1) * 0.0
     return torch.where(poison.unsqueeze(-1) == 0, a, 0.0), poison
 
 
@@ -74,12 +74,18 @@ def eigenvalues(a: Tensor) -> Tensor:
 def eigensystem(a: Tensor) -> tuple[Tensor, Tensor]:
     """Ascending eigenvalues and their eigenvectors as columns, without a gradient."""
 
-    def solve(a: Tensor) -> Tensor:
+    def solve(a: Tensor) -> tuple[Tensor, Tensor]:
         a, poison = _finite(a)
         values, vectors = torch.linalg.eigh(a)
-        return torch.cat([(values + poison).unsqueeze(-2), vectors.mT], -2)
+        return values + poison, vectors
 
-    both = _each(solve, a)
+    def stacked(a: Tensor) -> Tensor:
+        values, vectors = solve(a)
+        return torch.cat([values.unsqueeze(-2), vectors.mT], -2)
+
+    if not is_eager(a) or threads_for(a.numel(), a) == 1:
+        return solve(a.detach())
+    both = _each(stacked, a)
     return both[..., 0, :].real, both[..., 1:, :].mT
 
 
@@ -154,6 +160,16 @@ class _OfEigenvalues(FastPath):
         return (compose(vectors, slopes * grad.unsqueeze(-1)),)
 
 
+def general_exp(a: Tensor) -> Tensor:
+    """The exponential of any square matrix.
+
+    ``torch.linalg.matrix_exp`` loses five digits at norms near 0.03, which a shift avoids.
+    """
+    shift = 1 - a.detach().diagonal(0, -2, -1).real.mean(-1)[..., None, None]
+    eye = torch.eye(a.size(-1), dtype=a.dtype, device=a.device)
+    return torch.linalg.matrix_exp((a + shift * eye).contiguous()) * shift.neg().exp()
+
+
 def _exp_slopes(logs: Tensor) -> Tensor:
     """(eᵃ − eᵇ) / (a − b) for each pair."""
     a, b = logs.unsqueeze(-1), logs.unsqueeze(-2)
@@ -162,7 +178,7 @@ def _exp_slopes(logs: Tensor) -> Tensor:
 
 class _Exp(FastPath):
     def formula(self, a: Tensor) -> Tensor:
-        return torch.linalg.matrix_exp(a.contiguous())
+        return general_exp(a)
 
     def forward(self, a: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         logs, vectors = eigensystem(a)
@@ -179,7 +195,7 @@ class _Log(FastPath):
         logs = values.log()
         change, slopes = vectors.mH @ (a - a.detach()) @ vectors, _exp_slopes(logs)
         first = torch.diag_embed(logs) + change / slopes
-        reached = torch.linalg.matrix_exp(first.contiguous())
+        reached = general_exp(first)
         return vectors @ (first + (change - (reached - reached.detach())) / slopes) @ vectors.mH
 
     def forward(self, a: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:

@@ -69,7 +69,7 @@ def _angle_series() -> list[float]:
         return 1 / np.sinc(np.arccos(cosine) / np.pi)
 
     fit = np.polynomial.Chebyshev.interpolate(ratio, _ANGLE_DEGREE, [_LEAST_COSINE, 1])
-    return fit.coef.tolist()
+    return np.real(fit.coef).tolist()
 
 
 def angle_over_sine(cosine: Tensor) -> Tensor:
