@@ -127,7 +127,7 @@ def test_hyperboloid_reference_rows(row, dtype):
     assert_row(law.log_prob([math.cosh(r), math.sinh(r)] + [0] * (dim - 1)), row)
 
 
-@given(dim=st.integers(1, 12) | st.sampled_from([100, 1001]), exponent=st.floats(-10, 10))
+@given(dim=st.integers(1, 12) | st.sampled_from([100, 1001]), exponent=st.floats(-15, 10))
 @mpmath.workdps(40)
 def test_the_hyperboloid_normaliser_is_a_bessel_function(dim, exponent):
     kappa, order = mpmath.mpf(10**exponent), mpmath.mpf(dim - 1) / 2

@@ -70,7 +70,7 @@ def observed(manifold, scale):
         (Hyperbolic(3), 0.5),
         (SO(3), 0.5),
         (Grassmann(4, 2), 0.15),
-        (Product(Circle(), SPD(2)), 0.4),
+        pytest.param(Product(Circle(), SPD(2)), 0.4, marks=pytest.mark.long),
         *(
             pytest.param(manifold, scale, marks=pytest.mark.long)
             for manifold in (SO(2), SO(3), SO(5), Grassmann(2, 1), Grassmann(6, 4), SPD(5), HPD(3))

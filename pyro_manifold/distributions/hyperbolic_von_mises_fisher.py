@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.distributions import constraints
 
 from ..manifolds import Hyperbolic
+from ..numerics.hyperboloid_radius import HyperboloidRadius, excess
 from ..numerics.series import sinhc_sqrt
 from ..numerics.tensors import TensorLike, promote, shape_of
 from .base import Parameter
@@ -47,10 +48,13 @@ class HyperbolicVonMisesFisher(IsotropicDistribution):
     def log_kernel(squared_distance: Tensor, concentration: Tensor) -> Tensor:
         return -concentration * cosh_minus_one(squared_distance)
 
+    @property
+    def _distance_law(self) -> HyperboloidRadius:
+        return HyperboloidRadius(self.manifold.roots[0])
+
     def _mean_excess(self) -> Tensor:
         """E cosh d − 1, in float64."""
-        law = self._distance_law
-        return law.expectation(lambda r: cosh_minus_one(r * r), *self._radial_parameters())
+        return self._distance_law.expectation(excess, *self._radial_parameters())
 
     @property
     def first_moment(self) -> Tensor:

@@ -7,7 +7,7 @@ from ..distributions.hyperbolic_von_mises_fisher import (
     cosh_minus_one,
     hyperboloid_of,
 )
-from ..distributions.isotropic import DistanceLaw
+from ..numerics.hyperboloid_radius import HyperboloidRadius
 from ..numerics.newton import maximize
 from ..numerics.series import asinhc_sqrt, sinhc_sqrt
 from ..numerics.tensors import TensorLike, dot
@@ -44,7 +44,7 @@ def fit(
 
     def likelihood(log_kappa: Tensor, excess: Tensor) -> Tensor:
         kappa = log_kappa.squeeze(-1).exp()
-        return -kappa * excess - DistanceLaw(space, cls.log_kernel).log_normalizer(kappa)
+        return -kappa * excess - HyperboloidRadius(space.roots[0]).log_normalizer(kappa)
 
     kappa = maximize(likelihood, (space.dim / 2 / excess).log().unsqueeze(-1), excess).exp()
     return cls(loc.to(data.dtype), kappa.squeeze(-1).to(data.dtype))

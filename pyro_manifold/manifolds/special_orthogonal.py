@@ -85,6 +85,9 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
     def from_ambient(self, z: Tensor) -> Tensor:
         return nearest_orthogonal(z, proper=True)
 
+    def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
+        return self.from_ambient(torch.einsum("...n,...nij->...ij", weights, points))
+
     def _pack(self, skew: Tensor) -> Tensor:
         sources, signs, _, _ = _layout(self.n, skew.device)
         return pick(skew.flatten(-2), sources) * signs

@@ -11,14 +11,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .blocks import in_blocks
 from .fast_path import FastPath, Gradients
 from .orthogonal import identity, rotation_log
+from .tensors import Shape
 
 
 def _sum_of_squares(sines: Tensor, cosines: Tensor) -> Tensor:
-    values = torch.linalg.svdvals(sines.nan_to_num(0.0, 0.0, 0.0))
-    angles = torch.atan2(values, torch.linalg.svdvals(cosines.nan_to_num(0.0, 0.0, 0.0)).flip(-1))
-    return angles.square().sum(-1) + 0 * sines.sum((-2, -1))  # NaN where LAPACK would have raised
+    def block(_: Shape, sines: Tensor, cosines: Tensor) -> Tensor:
+        rises, runs = (torch.linalg.svdvals(a.nan_to_num(0.0, 0.0, 0.0)) for a in (sines, cosines))
+        poison = 0 * sines.sum((-2, -1))  # NaN where LAPACK would have raised
+        return torch.atan2(rises, runs.flip(-1)).square().sum(-1) + poison
+
+    width = sines.shape[-2:].numel()
+    return in_blocks(block, sines.shape[:-2], [sines, cosines], [2, 2], width, threaded=True)
 
 
 class SquaredRotationAngles(FastPath):

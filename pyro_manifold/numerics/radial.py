@@ -12,7 +12,7 @@ from .fast_path import untraced
 from .quadrature import gauss_legendre
 from .quantile import Quantile
 from .random import uniform
-from .tensors import Shape
+from .tensors import Shape, broadcast, shape_of
 
 _NODES = 64
 NEGLIGIBLE = 45.0  # the window ends where the log density has fallen this far
@@ -33,6 +33,7 @@ class RadialLaw(ABC):
     """
 
     upper: float
+    node_count = _NODES
 
     @abstractmethod
     def log_weight(self, r: Tensor, *parameters: Any) -> Tensor:
@@ -62,14 +63,20 @@ class RadialLaw(ABC):
         return self._masses(*self.window(*parameters), *parameters)
 
     def _masses(
-        self, low: Tensor, high: Tensor, *parameters: Tensor, count: int = _NODES
+        self, low: Tensor, high: Tensor, *parameters: Tensor, count: int | None = None
     ) -> tuple[Tensor, Tensor]:
-        nodes, weights = gauss_legendre(low, high - low, count)
+        nodes, weights = gauss_legendre(low, high - low, count or self.node_count)
         return nodes, self.log_weight(nodes, *parameters) + (weights * (high - low)).log()
 
     def log_normalizer(self, *parameters: Any) -> Tensor:
         """The log of the integral of ``exp(log_weight)``."""
-        return self.quadrature(*parameters)[1].logsumexp(0)
+        shape = broadcast(**{f"parameter {i}": shape_of(p) for i, p in enumerate(parameters)})
+        return in_blocks(
+            lambda _, *block: self.quadrature(*block)[1].logsumexp(0),
+            shape,
+            parameters,
+            width=_NODES,
+        )
 
     def expectation(self, function: Callable[[Tensor], Tensor], *parameters: Tensor) -> Tensor:
         """The mean of a smooth function of the distance."""
