@@ -95,6 +95,14 @@ def test_far_coordinates_give_a_number_or_nan_but_no_error(manifold, dtype):
         assert not (math.isnan(size) and total.isfinite())
 
 
+@pytest.mark.parametrize("manifold", [SpecialOrthogonal(5), Grassmann(6, 4)], ids=str)
+def test_frames_stay_smooth_far_out(manifold):
+    """Rounding noise there would trap a chain that overshoots early in its warm-up."""
+    chart, x = biject_to(manifold.constraint), 40 * torch.randn(20, manifold.dim, dtype=F64)
+    assert_close(chart(x + 1e-9), chart(x), atol=1e-8, rtol=0)
+    assert manifold.deviation(chart(x)).max() < 1e-14
+
+
 @pytest.mark.parametrize("dim", [1, 2, 3, 49])
 @pytest.mark.parametrize("radius", [0.0, 1e-9, 0.04, 0.1999, 0.2001, 1.0, 6.0])
 def test_chart_jacobian(dim, radius):

@@ -24,6 +24,7 @@ from ..numerics.tensors import (
 from .base import checked_weights, nonempty
 
 _ROUNDING_MATTERS_FROM = 12  # steps; well-conditioned data has converged by then
+_MOST_ROUNDING = 1e-3  # a mean that is known less well than this has not converged
 
 
 def frechet_mean(
@@ -110,7 +111,7 @@ class _Data:
         def error(x: Tensor, points: Tensor) -> Tensor:
             return self.manifold.rounding_error(x, points).nan_to_num(0.0, 0.0).unsqueeze(-1)
 
-        return 8 * self.weigh(error, x)
+        return (8 * self.weigh(error, x)).clamp(max=_MOST_ROUNDING)
 
     def carry(self, x: Tensor, y: Tensor, coordinates: Tensor) -> Tensor:
         """Parallel transport, in the frames of the two points."""

@@ -123,10 +123,10 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
 
     def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
         v = swap_centre(torch.nn.functional.pad(coordinates, (1, 0)))
-        return carry_from_centre(self.project(x), v)
+        return _carry_from_centre(self.project(x), v)
 
     def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
-        return swap_centre(carry_from_centre(self.project(x), v))[..., 1:]
+        return swap_centre(_carry_from_centre(self.project(x), v))[..., 1:]
 
     def from_polar(self, x: Tensor, r: Tensor, direction: Tensor) -> Tensor:
         return _FromPolar(self)(x, r, direction)
@@ -138,7 +138,7 @@ def swap_centre(y: Tensor) -> Tensor:
     return torch.addcmul(y, dot(y, mirror), mirror, value=-2)
 
 
-def carry_from_centre(x: Tensor, v: Tensor) -> Tensor:
+def _carry_from_centre(x: Tensor, v: Tensor) -> Tensor:
     """The reflection that takes the centre to −x. On tangent vectors it is parallel transport."""
     halfway = x + _centre_and_mirror(shape_of(x)[-1], x.dtype, x.device)[0]
     # Close to the pole, rounding leaves a part along x that would tilt the frame.

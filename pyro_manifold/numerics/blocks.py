@@ -49,6 +49,7 @@ def in_blocks(
     threads = threads_for(count * width, *operands) if threaded else 1
     if threads > 1:  # an equal number of blocks for each
         entries = math.ceil(count / (threads * math.ceil(2 * count / (threads * entries))))
+        entries = max(entries, _THREADS_ABOVE // (2 * width))
     if count <= entries:
         return function(shape, *operands)
     # glibc keeps free heap up to twice the largest block it has seen freed. Without this one, it

@@ -85,7 +85,7 @@ def _naive_where_safe(shape: Shape, x: Tensor, y: Tensor) -> tuple[Tensor, Tenso
         return dot(x[..., 1:], y[..., 1:])
 
     x_time, y_time = time_of(x[..., 1:]), time_of(y[..., 1:])
-    times, ratio = x_time * y_time, y_time / x_time
+    times, ratio = (x_time * y_time).contiguous(), (y_time / x_time).contiguous()
     width = 1 if x.shape == y.shape else x.size(-1)
     excess = (times - 1.0).sub_(in_blocks(products, shape, [x, y], [1, 1], width))
     unsafe = torch.gt(excess, times.mul_(1 / 16)).logical_not_().view(-1).nonzero().view(-1)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..manifolds import Circle, Grassmann, SpecialOrthogonal, Sphere
-from ..manifolds.sphere import carry_from_centre, swap_centre
+from ..manifolds.sphere import swap_centre
 from ..numerics import quaternions
 from ..numerics.orthogonal import generic_orthogonal, identity, orthonormalize, polish
 from ..numerics.series import log1p_ratio, log_mean_decay
@@ -32,7 +32,8 @@ def _turn(x: Tensor, rows: Tensor) -> Tensor:
         return rows @ torch.stack(
             [torch.cat([cosine, sine], -1), torch.cat([-sine, cosine], -1)], -2
         )
-    return carry_from_centre(_chart(x)(x).unsqueeze(-2), swap_centre(rows))
+    halfway = _chart(x).halfway(x).unsqueeze(-2)
+    return swap_centre(rows - halfway * (2 * dot(halfway, rows)))
 
 
 def _turn_to(vector: Tensor) -> Tensor:

@@ -36,6 +36,16 @@ class SphereChart(ManifoldTransform[Sphere]):
     def _call(self, x: Tensor) -> Tensor:
         return _Unwrap(self.manifold.dim)(x)
 
+    def halfway(self, x: Tensor) -> Tensor:
+        """The point at half the angle, before ``swap_centre``.
+
+        Near the pole, the sum of the point and the centre would be all rounding.
+        """
+        n = self.manifold.dim
+        s, _, divisor = _radial_terms(x, n)
+        sine = x * ((log_mean_decay(s) * 0.5).exp() / math.sqrt(n))
+        return torch.cat([(s * -0.5).exp(), sine], -1) * divisor.rsqrt()
+
     def _inverse(self, y: Tensor) -> Tensor:
         self.manifold.check_shape("value", y)
         n, centre = self.manifold.dim, y.new_zeros(self.manifold.dim + 1)
