@@ -118,7 +118,7 @@ def test_nothing_goes_stale(case):
 def test_seeding(case):
     def draw(seed):
         pyro.set_rng_seed(seed)
-        return case.build().sample((3000,))
+        return case.build().sample((10_000,))
 
     assert torch.equal(draw(1), draw(1))
     assert not torch.equal(draw(1), draw(2))

@@ -170,11 +170,10 @@ def test_threads_change_no_result_and_no_setting(space, mode):
     assert_close(threaded, work())
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, F64])
-def test_bulk_uniform_draws(dtype):
-    like = torch.zeros((), dtype=dtype)
+def test_bulk_uniform_draws():
+    like = tensor(0.0)
     first, second = uniform((3, 100_001), like), uniform((3, 100_001), like)
-    assert (first.dtype, first.shape) == (dtype, (3, 100_001))
+    assert (first.dtype, first.shape) == (F64, (3, 100_001))
     assert 0 <= first.min() < first.max() < 1
     assert stats.kstest(first.view(-1), "uniform").pvalue > 1e-4
     assert stats.kstest(first.view(-1) ** 1.02, "uniform").pvalue < 1e-4

@@ -79,6 +79,7 @@ def observed(manifold, scale):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:(?s).*complex:UserWarning")  # Pyro has no R-hat for them
 def test_nuts_finds_the_posterior(manifold, scale):
     posterior, model = observed(manifold, scale)
     squares = manifold.squared_distance(posterior.loc, run(model, 300)["loc"])

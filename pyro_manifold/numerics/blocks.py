@@ -42,7 +42,8 @@ def in_blocks(
         threaded: whether blocks may run side by side, as torch factors a batch of matrices on one
             thread. ``function`` must then draw nothing, and use no tensors but its arguments.
     """
-    if not is_eager(*operands) or needs_graph(*operands):
+    least = min(BLOCK_SIZE, _THREADS_ABOVE)
+    if not is_eager(*operands) or math.prod(shape) * width <= least or needs_graph(*operands):
         return function(shape, *operands)
     count, on_cpu = math.prod(shape), all(operand.is_cpu for operand in operands)
     entries = max(1, BLOCK_SIZE * (1 if on_cpu else _ACCELERATOR_FACTOR) // width)

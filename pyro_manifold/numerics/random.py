@@ -1,4 +1,4 @@
-"""Random building blocks. All randomness comes from torch's generator."""
+"""Random building blocks. All randomness comes from, or is seeded by, torch's generator."""
 
 import math
 from collections.abc import Callable
@@ -13,24 +13,22 @@ from .tensors import Shape, norm
 _MAX_ROUNDS = 200
 _PROPOSALS_A_ROUND = 1536
 _MAX_PROPOSALS_AN_ENTRY = 16
-_BULK_FROM = 8192
+_BULK_FROM = 2**13
 
 
 def _in_bulk(shape: Shape, like: Tensor) -> bool:
-    return is_eager(like) and like.is_cpu and math.prod(shape) >= _BULK_FROM
+    """Whether to step around torch's CPU generator, which is slow for many float64 numbers."""
+    count = math.prod(shape)  # a tensor under tracing
+    large = type(count) is int and count >= _BULK_FROM
+    return large and like.dtype == torch.float64 and like.is_cpu and is_eager(like)
 
 
 def uniform(shape: Shape, like: Tensor) -> Tensor:
     """Uniform draws in [0, 1), with the dtype and device of ``like``."""
     if not _in_bulk(shape, like):
         return torch.rand(shape, dtype=like.dtype, device=like.device)
-    # torch's CPU generator takes several times longer a number than one of NumPy's that it seeds.
     seed = torch.randint(2**62, (2,), device="cpu").tolist()
-    bits, count = np.random.SFC64(seed), math.prod(shape)
-    if like.dtype == torch.float64:
-        return torch.from_numpy(np.random.Generator(bits).random(shape))
-    words = torch.from_numpy(bits.random_raw((count + 1) // 2).view(np.int32))[:count]
-    return words.bitwise_and_(2**24 - 1).view(shape).float().mul_(2.0**-24)
+    return torch.from_numpy(np.random.Generator(np.random.SFC64(seed)).random(shape))
 
 
 def standard_normal(shape: Shape, like: Tensor) -> Tensor:
@@ -72,8 +70,8 @@ def rejection_sample(
     """One accepted proposal for each row of ``parameter``.
 
     Args:
-        propose: maps ``(copies, rows)`` and the parameter to independent proposals with those
-            leading axes, and a mask of the rejected ones. Small batches propose several copies at
+        propose: maps ``(copies, rows)`` and the parameter to independent numbers or vectors with
+            those leading axes, and a mask of the rejected ones. Small batches propose several copies at
             once, as a round's cost is then all overhead.
         parameter: what the proposals depend on.
         acceptance: the least chance that a proposal is accepted, if it may be under a half.
@@ -89,9 +87,11 @@ def rejection_sample(
         if copies == 1:
             failed, chosen = rejected[0], proposals[0]
         else:
-            failed, first = rejected.min(0)
-            index = first.view(1, -1, *[1] * (proposals.dim() - 2))
-            chosen = proposals.take_along_dim(index, 0)[0]
+            first = rejected.view(torch.uint8).argmin(0, keepdim=True)
+            failed = rejected.gather(0, first).view(-1)
+            if proposals.dim() > 2:
+                first = first.unsqueeze(-1).expand(-1, -1, proposals.size(-1))
+            chosen = proposals.gather(0, first)[0]
         result = chosen if pending is None else result.index_copy_(0, pending, chosen)
         if not failed.any():
             return result

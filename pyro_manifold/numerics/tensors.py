@@ -17,7 +17,7 @@ TensorLike = Tensor | np.ndarray | Sequence[Any] | float
 Shape = Sequence[int]
 Method = TypeVar("Method", bound=Callable[..., Tensor])
 
-_LARGE = 2**13
+_LARGE = 2**15
 _REAL = {torch.complex64: torch.float32, torch.complex128: torch.float64}
 _COMPLEX = {real: both for both, real in _REAL.items()}
 
@@ -28,6 +28,8 @@ def promote(*values: TensorLike) -> tuple[Tensor, ...]:
     Numbers, lists and integer arrays adopt that precision, or torch's default if there is none.
     Complex values stay complex.
     """
+    if _are_alike(values):
+        return values  # type: ignore[return-value]
     dtype, device = None, None
     converted: list[Any] = []
     for value in values:
@@ -47,6 +49,21 @@ def promote(*values: TensorLike) -> tuple[Tensor, ...]:
     if dtype.itemsize < 4:
         raise ValueError(f"{dtype} is too coarse for a density. Cast with .float() or .double().")
     return tuple(_convert(value, dtype, device) for value in converted)
+
+
+def _are_alike(values: Sequence[Any]) -> bool:
+    """Whether they need no conversion, as within a model they rarely do."""
+    first = values[0]
+    if not isinstance(first, Tensor) or first.dtype not in _COMPLEX:
+        return False
+    for value in values[1:]:
+        if (
+            not isinstance(value, Tensor)
+            or value.dtype != first.dtype
+            or value.device != first.device
+        ):
+            return False
+    return True
 
 
 def _convert(value: Any, dtype: torch.dtype, device: torch.device | None) -> Tensor:
@@ -130,7 +147,8 @@ def first_failure(name: str, valid: Tensor) -> tuple[str, tuple[int, ...]]:
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     """Inner product over the last axis, which is kept with size 1."""
-    if is_eager(a, b) and b.numel() > _LARGE and b.is_cpu and a.dtype == b.dtype:
+    size = b.numel()  # a tensor under tracing
+    if type(size) is int and size > _LARGE and is_eager(a, b) and b.is_cpu and a.dtype == b.dtype:
         # These make one pass with no temporary, and sum is slow on short rows.
         if a.dim() == 1 and len(a) == b.size(-1):
             return (b @ a).unsqueeze(-1)
