@@ -71,8 +71,8 @@ def rejection_sample(
 
     Args:
         propose: maps ``(copies, rows)`` and the parameter to independent numbers or vectors with
-            those leading axes, and a mask of the rejected ones. Small batches propose several copies at
-            once, as a round's cost is then all overhead.
+            those leading axes, and a mask of the rejected ones. Small batches propose several
+            copies at once, as a round's cost is then all overhead.
         parameter: what the proposals depend on.
         acceptance: the least chance that a proposal is accepted, if it may be under a half.
     """
