@@ -85,7 +85,14 @@ def test_a_hand_written_guide_reaches_the_exact_posterior(estimator):
 
 
 @pytest.mark.parametrize(
-    "centre", [*torch.eye(3, dtype=F64), *-torch.eye(3, dtype=F64), unit(1, 1, -1)], ids=str
+    "centre",
+    [
+        unit(0, 0, -1),
+        unit(1, 1, -1),
+        *(pytest.param(axis, marks=pytest.mark.long) for axis in torch.eye(3, dtype=F64)),
+        *(pytest.param(axis, marks=pytest.mark.long) for axis in -torch.eye(3, dtype=F64)[:2]),
+    ],
+    ids=str,
 )
 def test_auto_normal_recovers_a_hierarchical_concentration(centre):
     count, noise = 300, 100.0
