@@ -20,9 +20,6 @@ from .located import LocatedDistribution
 class RiemannianGaussian(LocatedDistribution):
     """The law with density exp(−d(μ, x)² / 2σ²) / Z(σ) against Riemannian volume.
 
-    Reference: Said, Hajri, Bombrun and Vemuri, *Gaussian distributions on Riemannian symmetric
-    spaces* (2018).
-
     Args:
         manifold: a symmetric space, or a product of them, each of rank at most 128.
         loc: the centre μ, a point of the manifold.

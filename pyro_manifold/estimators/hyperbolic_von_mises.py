@@ -44,8 +44,7 @@ def fit(
     def likelihood(
         loc: Tensor, radius: Tensor, power: Tensor, angles: Tensor, shares: Tensor
     ) -> Tensor:
-        if not (inside := radius <= MAX_RADIUS).all():
-            radius = torch.where(inside, radius, MAX_RADIUS)
+        radius = radius.clamp(max=MAX_RADIUS)
         return (shares * log_density(angles, loc, radius, power)).sum(-1)
 
     def cauchy(x: Tensor, *sample: Tensor) -> Tensor:

@@ -10,14 +10,14 @@ from torch import Tensor
 from ..numerics.hermitian import eigensystem, hermitian_part, of_eigenvalues
 from ..numerics.orthogonal import (
     angle_over_sine,
-    identity,
     nearest_orthogonal,
     orthonormalize,
     polish,
+    stretch,
 )
 from ..numerics.principal_angles import SquaredSubspaceAngles
 from ..numerics.roots import Roots, log_unit_sphere_area
-from ..numerics.tensors import TensorLike, in_double, promote
+from ..numerics.tensors import TensorLike, identity, in_double, promote
 from .base import CompactManifold
 from .symmetric import SymmetricSpace
 
@@ -84,7 +84,7 @@ class Grassmann(CompactManifold, SymmetricSpace):
         return (self.n + self.p) * self.rank
 
     def deviation(self, x: Tensor) -> Tensor:
-        return (x.mT @ x - identity(self.p, x)).abs().amax((-2, -1)) * 0.5
+        return stretch(x)
 
     def project(self, x: TensorLike) -> Tensor:
         """An orthonormal basis of the columns' span, or NaN if they are dependent."""

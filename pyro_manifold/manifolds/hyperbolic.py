@@ -113,11 +113,12 @@ class Hyperbolic(Dimensioned, IsotropicManifold):
         return self.from_coordinates(y, c + 2 * (turn(once) - cosine * once) / size)
 
     def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
-        ball = points[..., 1:] / (time_of(points[..., 1:]) + 1.0)
+        rise = time_of(points[..., 1:]) + 1.0
+        ball = points[..., 1:] / rise
         mean = (weights.unsqueeze(-1) * ball).sum(-2)
         # 1 − ‖mean‖², as a sum of positive terms.
         offsets = ball - mean.unsqueeze(-2)
-        room = dot(offsets, offsets) + 2 / (time_of(points[..., 1:]) + 1.0)
+        room = dot(offsets, offsets) + 2 / rise
         return lift(2 * mean / (weights.unsqueeze(-1) * room).sum(-2))
 
 

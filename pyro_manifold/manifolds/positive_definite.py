@@ -83,9 +83,9 @@ class PositiveDefinite(Sized, SymmetricSpace):
         return worst + in_blocks(bound, x.shape[:-2], [x], [2], self.n**2, True).max().item()
 
     def _fault(self, x: Tensor) -> str:
-        values = torch.linalg.eigvalsh(hermitian_part(x).to(torch.complex128))
         if self.deviation(x) < math.inf:
             return super()._fault(x)
+        values = torch.linalg.eigvalsh(hermitian_part(x).to(torch.complex128))
         return (
             f"is not positive definite: its eigenvalues run from {values[0].item():.3g} to "
             f"{values[-1].item():.3g}."

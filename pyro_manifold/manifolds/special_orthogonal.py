@@ -10,16 +10,16 @@ from ..numerics import quaternions
 from ..numerics.fast_path import constant, replayed
 from ..numerics.hermitian import general_exp, of_eigenvalues
 from ..numerics.orthogonal import (
-    identity,
     nearest_orthogonal,
     orthonormalize,
     polish,
     rotation_log,
     skew_part,
+    stretch,
 )
 from ..numerics.principal_angles import SquaredRotationAngles
 from ..numerics.roots import Roots, log_unit_sphere_area
-from ..numerics.tensors import TensorLike, in_double, pick, promote
+from ..numerics.tensors import TensorLike, identity, in_double, pick, promote
 from .base import CompactManifold, Sized
 from .symmetric import SymmetricSpace
 
@@ -69,8 +69,7 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
         return self.dim if self.n <= 3 else self.n**2
 
     def deviation(self, x: Tensor) -> Tensor:
-        stretch = (x.mT @ x - identity(self.n, x)).abs().amax((-2, -1)) * 0.5
-        return stretch + 2.0 * (torch.linalg.det(x) < 0)
+        return stretch(x) + 2.0 * (torch.linalg.det(x) < 0)
 
     def project(self, x: TensorLike) -> Tensor:
         """The nearest rotation. Arrays and lists are accepted."""

@@ -18,6 +18,7 @@ from .chamber_integrals import (
     partner,
     whole_gram,
 )
+from .orthogonal import skew_part
 from .quadrature import Panels
 from .random import uniform
 from .roots import Roots
@@ -97,7 +98,7 @@ def draw_by_inversion(roots: Roots, scale: Tensor) -> Tensor:
     mode = likely_points(roots, distinct)
     gram, totals = whole_gram(LagrangeBasis(roots, mode, distinct), 24)
     cuts = cuts_around(roots, mode, distinct)
-    rest = _Rest(roots, gram if roots.pair == 2 else (gram - gram.mT) / 2, totals, cuts[:, :1])
+    rest = _Rest(roots, gram if roots.pair == 2 else skew_part(gram), totals, cuts[:, :1])
     rest, points, top = rest.rows(index), mode[index], cuts[index, -1:]
     gaps = torch.cat([cuts[:, :1], mode], -1).diff()[index]
     for k in range(roots.rank):

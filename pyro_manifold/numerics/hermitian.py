@@ -15,7 +15,7 @@ from torch import Tensor
 from .blocks import in_blocks, threads_for
 from .fast_path import FastPath, Gradients, is_eager, needs_graph
 from .series import log_mean_decay
-from .tensors import shape_of
+from .tensors import identity, shape_of
 
 _BY_ENTRIES_ABOVE = 2**13  # numbers in the batch
 _LEAST_GAP = 2e-8  # balances rounding against truncation in a divided difference
@@ -41,7 +41,7 @@ def cholesky(a: Tensor) -> Tensor:
 
 def triangular_inverse(lower: Tensor) -> Tensor:
     """The inverse of a lower triangular matrix."""
-    eye = torch.eye(lower.size(-1), dtype=lower.dtype, device=lower.device)
+    eye = identity(lower.size(-1), lower)
     return torch.linalg.solve_triangular(lower, eye, upper=False)
 
 
@@ -166,7 +166,7 @@ def general_exp(a: Tensor) -> Tensor:
     ``torch.linalg.matrix_exp`` loses five digits at norms near 0.03, which a shift avoids.
     """
     shift = 1 - a.detach().diagonal(0, -2, -1).real.mean(-1)[..., None, None]
-    eye = torch.eye(a.size(-1), dtype=a.dtype, device=a.device)
+    eye = identity(a.size(-1), a)
     return torch.linalg.matrix_exp((a + shift * eye).contiguous()) * shift.neg().exp()
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .fast_path import needs_graph
 from .tensors import dot, norm
 
 _MAX_STEPS = 200
@@ -38,7 +39,7 @@ def maximize(objective: Callable[..., Tensor], start: Tensor, *data: Tensor) -> 
     else:
         raise RuntimeError(f"The likelihood did not reach a maximum in {_MAX_STEPS} steps.")
     x = x + step
-    if not (torch.is_grad_enabled() and any(each.requires_grad for each in data)):
+    if not needs_graph(*data):
         return x
     inverse, x = _expand(objective, x, fixed)[2], x.requires_grad_()
     for _ in range(2):  # each step, of length zero, makes one more derivative right

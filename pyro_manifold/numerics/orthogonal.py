@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from .fast_path import constant, is_eager, needs_graph
-from .hermitian import compose, eigensystem
-from .tensors import shape_of
+from .hermitian import compose, eigensystem, hermitian_part
+from .tensors import identity, shape_of
 
 _LEAST_COSINE = -0.4
 _ANGLE_DEGREE = 30
 
 
-def identity(size: int, like: Tensor) -> Tensor:
-    """The identity matrix, with the dtype and device of ``like``."""
-    return torch.eye(size, dtype=like.dtype, device=like.device)
+def stretch(a: Tensor) -> Tensor:
+    """How far the columns are from orthonormal: half the largest entry of AᵀA − I."""
+    return (a.mT @ a - identity(shape_of(a)[-1], a)).abs().amax((-2, -1)) * 0.5
 
 
 def skew_part(a: Tensor) -> Tensor:
@@ -107,7 +107,7 @@ def rotation_log(rotation: Tensor) -> Tensor:
     root = nearest_orthogonal(identity(size, rotation) + rotation + nudge, proper=True)
 
     def log(r: Tensor) -> Tensor:
-        return skew_part(skew_part(r) @ angle_over_sine((r + r.mT) * 0.5))
+        return skew_part(skew_part(r) @ angle_over_sine(hermitian_part(r)))
 
     # Near half turns the root's angle is inexact, and the second term makes up for that.
     return 2 * log(root) + log(root.mT @ rotation @ root.mT)

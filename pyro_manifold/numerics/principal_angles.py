@@ -13,8 +13,8 @@ from torch import Tensor
 
 from .blocks import in_blocks
 from .fast_path import FastPath, Gradients
-from .orthogonal import identity, rotation_log
-from .tensors import Shape
+from .orthogonal import rotation_log
+from .tensors import Shape, identity
 
 
 def _sum_of_squares(sines: Tensor, cosines: Tensor) -> Tensor:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from .fast_path import constant
-from .series import atanc_sqrt, sinc_sqrt
-from .tensors import dot, norm
+from .series import atanc_sqrt, sinc_sqrt, versine_ratio
+from .tensors import dot, identity, norm
 
 
 @constant
@@ -45,7 +45,7 @@ def from_matrix(rotation: Tensor) -> Tensor:
     for power iteration at every angle, where dividing by 1 + trace would fail at half turns.
     """
     form = rotation.flatten(-2) @ _tables(rotation.dtype, rotation.device)[1].T
-    form = form.unflatten(-1, (4, 4)) + torch.eye(4, dtype=form.dtype, device=form.device)
+    form = form.unflatten(-1, (4, 4)) + identity(4, form)
     square = form @ form
     longest = square.detach().diagonal(0, -2, -1).argmax(-1)[..., None, None]
     row = square.gather(-2, longest.expand(*square.shape[:-2], 1, 4))
@@ -63,5 +63,5 @@ def to_rotation_vector(q: Tensor) -> Tensor:
 def from_rotation_vector(vector: Tensor) -> Tensor:
     """The inverse of ``to_rotation_vector``."""
     square = dot(vector, vector) * 0.25
-    cosine = 1 - square * 0.5 * sinc_sqrt(square * 0.25).square()
+    cosine = 1 - square * versine_ratio(square)
     return torch.cat([cosine, vector * (0.5 * sinc_sqrt(square))], -1)

@@ -164,6 +164,11 @@ def norm(a: Tensor) -> Tensor:
     return torch.linalg.vector_norm(a, dim=-1, keepdim=True)
 
 
+def identity(size: int, like: Tensor) -> Tensor:
+    """The identity matrix, with the dtype and device of ``like``."""
+    return torch.eye(size, dtype=like.dtype, device=like.device)
+
+
 def pick(a: Tensor, index: Tensor) -> Tensor:
     """``a[..., index]``, which ``gather`` does several times faster than indexing."""
     return a.gather(-1, index.expand(*a.shape[:-1], -1))

@@ -13,9 +13,9 @@ from torch.nn.functional import pad
 from ..manifolds import Circle, Grassmann, SpecialOrthogonal, Sphere
 from ..manifolds.sphere import swap_centre
 from ..numerics import quaternions
-from ..numerics.orthogonal import generic_orthogonal, identity, orthonormalize, polish
+from ..numerics.orthogonal import generic_orthogonal, orthonormalize, polish
 from ..numerics.series import log1p_ratio, log_mean_decay
-from ..numerics.tensors import dot, in_double, shape_of
+from ..numerics.tensors import dot, identity, in_double, shape_of
 from .angle_cover import AngleCover
 from .base import ManifoldTransform
 from .sphere_chart import SphereChart
