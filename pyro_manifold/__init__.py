@@ -26,6 +26,7 @@ from .manifolds import (
     Product,
     SpecialOrthogonal,
     Sphere,
+    Stiefel,
     SymmetricSpace,
     Torus,
 )
@@ -60,6 +61,7 @@ __all__ = [
     "RiemannianGaussian",
     "SpecialOrthogonal",
     "Sphere",
+    "Stiefel",
     "SymmetricSpace",
     "Torus",
     "Uniform",

@@ -21,6 +21,7 @@ from pyro_manifold import (
     Product,
     SpecialOrthogonal,
     Sphere,
+    Stiefel,
     Torus,
     from_lat_lon,
     to_lat_lon,
@@ -48,6 +49,10 @@ MANIFOLDS = [
     Grassmann(3, 1),
     Grassmann(4, 2),
     Grassmann(5, 3),
+    Stiefel(3, 1),
+    Stiefel(3, 2),
+    Stiefel(5, 3),
+    Stiefel(7, 2),
     Product(Circle(), HPD(2), Sphere(2)),
 ]
 every_manifold = pytest.mark.parametrize("manifold", MANIFOLDS, ids=str)

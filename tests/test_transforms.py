@@ -20,6 +20,7 @@ from pyro_manifold import (
     RiemannianGaussian,
     SpecialOrthogonal,
     Sphere,
+    Stiefel,
     Torus,
 )
 
@@ -52,6 +53,7 @@ def test_round_trip_and_shapes(manifold, registry):
         (HPD(2), 1),
         (SpecialOrthogonal(3), 2),
         (SpecialOrthogonal(5), 2),
+        (Stiefel(5, 3), 1),
         (Grassmann(4, 3), 2),
         (Grassmann(7, 3), 2),
         (Grassmann(5, 3), 2),

@@ -8,6 +8,7 @@ from .positive_definite import HPD, SPD
 from .product import Product
 from .special_orthogonal import SpecialOrthogonal
 from .sphere import Sphere
+from .stiefel import Stiefel
 from .symmetric import IsotropicManifold, SymmetricSpace
 from .torus import Circle, Torus
 
@@ -24,6 +25,7 @@ __all__ = [
     "Product",
     "SpecialOrthogonal",
     "Sphere",
+    "Stiefel",
     "SymmetricSpace",
     "Torus",
 ]

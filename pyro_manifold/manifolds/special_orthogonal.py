@@ -7,19 +7,21 @@ import torch
 from torch import Tensor
 
 from ..numerics import quaternions
-from ..numerics.fast_path import constant, replayed
+from ..numerics.fast_path import replayed
 from ..numerics.hermitian import general_exp, of_eigenvalues
 from ..numerics.orthogonal import (
     nearest_orthogonal,
     orthonormalize,
+    pack_skew,
     polish,
     rotation_log,
     skew_part,
     stretch,
+    unpack_skew,
 )
 from ..numerics.principal_angles import SquaredRotationAngles
 from ..numerics.roots import Roots, log_unit_sphere_area
-from ..numerics.tensors import TensorLike, identity, in_double, pick, promote
+from ..numerics.tensors import TensorLike, identity, in_double, promote
 from .base import CompactManifold, Sized
 from .symmetric import SymmetricSpace
 
@@ -87,14 +89,6 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
     def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
         return self.from_ambient(torch.einsum("...n,...nij->...ij", weights, points))
 
-    def _pack(self, skew: Tensor) -> Tensor:
-        sources, signs, _, _ = _layout(self.n, skew.device)
-        return pick(skew.flatten(-2), sources) * signs
-
-    def _unpack(self, coordinates: Tensor) -> Tensor:
-        _, _, sources, signs = _layout(self.n, coordinates.device)
-        return (pick(coordinates, sources) * signs).unflatten(-1, (self.n, self.n))
-
     @in_double
     def to_normal(self, x: Tensor, y: Tensor) -> Tensor:
         if self.n == 2:
@@ -103,7 +97,7 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
         if self.n == 3:
             turn = quaternions.quotient(quaternions.from_matrix(x), quaternions.from_matrix(y))
             return quaternions.to_rotation_vector(turn)
-        return self._pack(rotation_log(polish(x).mT @ polish(y)))
+        return pack_skew(rotation_log(polish(x).mT @ polish(y)))
 
     @in_double
     def squared_distance(self, x: Tensor, y: Tensor) -> Tensor:
@@ -114,7 +108,7 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
     def _turn(self, coordinates: Tensor) -> Tensor:
         if self.n == 3:
             return quaternions.to_matrix(quaternions.from_rotation_vector(coordinates))
-        return general_exp(self._unpack(coordinates))
+        return general_exp(unpack_skew(coordinates, self.n))
 
     @in_double
     def from_normal(self, x: Tensor, coordinates: Tensor) -> Tensor:
@@ -122,11 +116,11 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
 
     @in_double
     def to_coordinates(self, x: Tensor, v: Tensor) -> Tensor:
-        return self._pack(skew_part(polish(x).mT @ v))
+        return pack_skew(skew_part(polish(x).mT @ v))
 
     @in_double
     def from_coordinates(self, x: Tensor, coordinates: Tensor) -> Tensor:
-        return polish(x) @ self._unpack(coordinates)
+        return polish(x) @ unpack_skew(coordinates, self.n)
 
     @in_double
     def transport(self, x: Tensor, y: Tensor, v: Tensor) -> Tensor:
@@ -147,7 +141,7 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
         def of_skew(skew: Tensor) -> Tensor:
             return of_eigenvalues(of_values, skew * 1j, relative=False)
 
-        return replayed(of_skew, self._unpack(self.to_normal(x, y)))
+        return replayed(of_skew, unpack_skew(self.to_normal(x, y), self.n))
 
     def from_flat(self, x: Tensor, r: Tensor, noise: Tensor) -> Tensor:
         if self.n <= 3:
@@ -159,14 +153,3 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
             second * fall - first * rise
         ) @ second.mT
         return polish(x) @ (identity(self.n, x) + change)
-
-
-@constant
-def _layout(n: int, device: torch.device) -> tuple[Tensor, ...]:
-    """Indices and signs that pack a skew matrix, and unpack it; for n = 3, as a cross product."""
-    rows, columns = torch.triu_indices(n, n, 1, device="cpu").flip(-1)
-    upper, lower, signs = rows * n + columns, columns * n + rows, 1 - 2.0 * ((rows + columns) % 2)
-    sources, spread = upper.new_zeros(n * n), signs.new_zeros(n * n)
-    sources[upper] = sources[lower] = torch.arange(len(upper), device="cpu")
-    spread[upper], spread[lower] = signs, -signs
-    return tuple(each.to(device) for each in (upper, signs.double(), sources, spread.double()))

@@ -137,6 +137,40 @@ def _recomputed(
     return [next(grads) if need else None for need in needed]
 
 
+def first_order(
+    what: str, value: Tensor, source: Tensor, pull_back: Callable[[Tensor, Tensor, Tensor], Tensor]
+) -> Tensor:
+    """Give a detached ``value`` the gradient ``pull_back(source, value, grad)`` in ``source``.
+
+    Differentiating that gradient raises an error about ``what``, where torch's own
+    ``once_differentiable`` would drop the term in silence.
+    """
+    if is_eager(source) and not needs_graph(source):
+        return value
+    return _FirstOrder.apply(what, pull_back, value, source)
+
+
+class _FirstOrder(torch.autograd.Function):
+    @staticmethod
+    def forward(what: str, pull_back: Any, value: Tensor, *sources: Tensor) -> Tensor:
+        return value.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.what, ctx.pull_back, *tensors = inputs
+        ctx.save_for_backward(*tensors)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Gradients:
+        if ctx.pull_back is None:
+            raise NotImplementedError(f"{ctx.what} of this family has no second derivatives.")
+        value, source = ctx.saved_tensors
+        result = ctx.pull_back(source.detach(), value.detach(), grad.detach())
+        if torch.is_grad_enabled():
+            result = _FirstOrder.apply(ctx.what, None, result, source, grad)
+        return None, None, None, result
+
+
 def constant(build: Builder) -> Builder:
     """Cache a builder of gradient-free tensors by its hashable arguments.
 

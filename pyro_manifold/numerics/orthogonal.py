@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .fast_path import constant, is_eager, needs_graph
 from .hermitian import compose, eigensystem, hermitian_part
-from .tensors import identity, shape_of
+from .tensors import identity, pick, shape_of
 
 _LEAST_COSINE = -0.4
 _ANGLE_DEGREE = 30
@@ -27,6 +27,29 @@ def skew_part(a: Tensor) -> Tensor:
     return (a - a.mT) * 0.5
 
 
+def pack_skew(skew: Tensor) -> Tensor:
+    """The entries above the diagonal, up to sign."""
+    sources, signs, _, _ = _layout(shape_of(skew)[-1], skew.device)
+    return pick(skew.flatten(-2), sources) * signs
+
+
+def unpack_skew(coordinates: Tensor, n: int) -> Tensor:
+    """The inverse of ``pack_skew``."""
+    _, _, sources, signs = _layout(n, coordinates.device)
+    return (pick(coordinates, sources) * signs).unflatten(-1, (n, n))
+
+
+@constant
+def _layout(n: int, device: torch.device) -> tuple[Tensor, ...]:
+    """Indices and signs that pack a skew matrix, and unpack it; for n = 3, as a cross product."""
+    rows, columns = torch.triu_indices(n, n, 1, device="cpu").flip(-1)
+    upper, lower, signs = rows * n + columns, columns * n + rows, 1 - 2.0 * ((rows + columns) % 2)
+    sources, spread = upper.new_zeros(n * n), signs.new_zeros(n * n)
+    sources[upper] = sources[lower] = torch.arange(len(upper), device="cpu")
+    spread[upper], spread[lower] = signs, -signs
+    return tuple(each.to(device) for each in (upper, signs.double(), sources, spread.double()))
+
+
 def orthonormalize(a: Tensor) -> Tensor:
     """Gram-Schmidt on the columns, which makes a standard normal matrix a uniform one."""
     q, r = torch.linalg.qr(a)
@@ -40,27 +63,44 @@ def polish(a: Tensor) -> Tensor:
     return a
 
 
+def complement(a: Tensor) -> Tensor:
+    """An orthonormal basis of the vectors orthogonal to the columns, without a gradient."""
+    return torch.linalg.qr(a.detach(), mode="complete")[0][..., shape_of(a)[-1] :]
+
+
+def signed_svd(a: Tensor, proper: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """U, s and Vᵀ, without a gradient. If ``proper``, U Vᵀ is a rotation and s may end below zero."""
+    fixed = a.detach()
+    u, values, vh = torch.linalg.svd(fixed.nan_to_num(0.0, 0.0, 0.0), full_matrices=False)
+    if proper:
+        last = torch.linalg.det(u @ vh).sign().unsqueeze(-1)
+        signs = torch.cat([torch.ones_like(values[..., 1:]), last], -1)
+        u, values = u * signs.unsqueeze(-2), values * signs
+    poison = (0 * fixed).sum((-2, -1)).unsqueeze(-1)  # NaN where LAPACK would have raised
+    return u + poison.unsqueeze(-1), values + poison, vh
+
+
 def nearest_orthogonal(a: Tensor, proper: bool) -> Tensor:
     """The nearest orthogonal matrix or, if ``proper``, the nearest rotation.
 
     In directions in which it is not unique, its derivative is zero.
     """
-    fixed = a.detach()
-    u, values, vh = torch.linalg.svd(fixed.nan_to_num(0.0, 0.0, 0.0))
-    u = u + (0 * fixed).sum((-2, -1), keepdim=True)  # NaN where LAPACK would have raised
-    if proper:
-        last = torch.linalg.det(u @ vh).sign().unsqueeze(-1)
-        signs = torch.cat([torch.ones_like(values[..., 1:]), last], -1)
-        u, values = u * signs.unsqueeze(-2), values * signs
+    u, values, vh = signed_svd(a, proper)
     if is_eager(a) and not needs_graph(a):
         return u @ vh
     # Two Newton steps towards a symmetric QᵀA, each of which makes one more derivative right.
     sums = values.unsqueeze(-1) + values.unsqueeze(-2)
     gain = torch.where(sums > 1e-7 * values[..., :1, None], 2 / sums, 0.0)
-    turned = u.mT @ (a - fixed) @ vh.mT + torch.diag_embed(values)
+    turned = u.mT @ (a - a.detach()) @ vh.mT + torch.diag_embed(values)
     first = skew_part(turned) * gain
     turn = identity(shape_of(a)[-1], a) + first + first @ first / 2
     return u @ (turn + skew_part(turn.mT @ turned) * gain) @ vh
+
+
+def nearest_frame(a: Tensor) -> Tensor:
+    """The nearest matrix with orthonormal columns."""
+    basis, triangle = torch.linalg.qr(a)
+    return basis @ nearest_orthogonal(triangle, proper=False)
 
 
 @cache

@@ -13,11 +13,12 @@ from ..manifolds import (
     Product,
     SpecialOrthogonal,
     Sphere,
+    Stiefel,
 )
 from ..manifolds.positive_definite import PositiveDefinite
 from ..manifolds.torus import Angles
 from .angle_cover import AngleCover
-from .frame_charts import RotationChart, SubspaceChart
+from .frame_charts import FrameChart, RotationChart, SubspaceChart
 from .normal_charts import HyperbolicChart, MatrixChart
 from .product import ProductTransform
 from .sphere_chart import SphereChart
@@ -35,5 +36,6 @@ density_transform.register(Euclidean, lambda _: IndependentTransform(identity_tr
 density_transform.register(Hyperbolic, HyperbolicChart)
 density_transform.register(PositiveDefinite, MatrixChart)
 density_transform.register(SpecialOrthogonal, RotationChart)
+density_transform.register(Stiefel, FrameChart)
 density_transform.register(Grassmann, SubspaceChart)
 density_transform.register(Product, lambda product: ProductTransform(product, density_transform))

@@ -1,19 +1,20 @@
-"""Latent rotations and subspaces, built a vector at a time from charts of spheres.
+"""Latent frames, rotations and subspaces, built a vector at a time from charts of spheres.
 
 The sets on which these maps are singular have codimension two or more, so none splits a
 posterior, and they lie in general position. Frames are held as rows.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..manifolds import Circle, Grassmann, SpecialOrthogonal, Sphere
+from ..manifolds import Circle, Grassmann, Manifold, SpecialOrthogonal, Sphere, Stiefel
 from ..manifolds.sphere import swap_centre
 from ..numerics import quaternions
-from ..numerics.orthogonal import generic_orthogonal, orthonormalize, polish
+from ..numerics.orthogonal import complement, generic_orthogonal, orthonormalize, polish
 from ..numerics.series import log1p_ratio, log_mean_decay
 from ..numerics.tensors import dot, identity, in_double, shape_of
 from .angle_cover import AngleCover
@@ -36,6 +37,14 @@ def _turn(x: Tensor, rows: Tensor) -> Tensor:
     return swap_centre(rows - halfway * (2 * dot(halfway, rows)))
 
 
+def _turn_back(x: Tensor, rows: Tensor) -> Tensor:
+    """The inverse of ``_turn``."""
+    if shape_of(x)[-1] == 1:
+        return _turn(-x, rows)
+    halfway, rows = _chart(x).halfway(x).unsqueeze(-2), swap_centre(rows)
+    return rows - halfway * (2 * dot(halfway, rows))
+
+
 def _turn_to(vector: Tensor) -> Tensor:
     """The ``x`` for which ``_turn`` takes the first axis to ``vector``."""
     dim = shape_of(vector)[-1] - 1
@@ -55,6 +64,56 @@ def _nearer_to_centre(vector: Tensor) -> Tensor:
     return torch.where(swap_centre(vector)[..., :1] < 0, -vector, vector)
 
 
+def _prepend(parts: Sequence[Tensor], rows: Tensor) -> Tensor:
+    """Give a frame one more first row and coordinate for each of ``parts``, from the last."""
+    for part in reversed(parts):
+        count, size = shape_of(rows)[-2:]
+        rows = _turn(part, pad(rows, (1, 0, 1, 0)) + pad(identity(1, rows), (0, size, 0, count)))
+    return rows
+
+
+def _peel(rows: Tensor, count: int) -> tuple[list[Tensor], Tensor]:
+    """The inverse of ``_prepend``."""
+    parts = []
+    for _ in range(count):
+        parts.append(_turn_to(rows[..., 0, :]))
+        rows = _turn_back(parts[-1], rows[..., 1:, :])[..., 1:]
+    return parts, rows
+
+
+class FrameChart(ManifoldTransform[Stiefel]):
+    """A unit vector for each column, within the complement of those before it."""
+
+    def __init__(self, manifold: Stiefel) -> None:
+        require_connected(manifold)
+        super().__init__(manifold)
+
+    def _parts(self, x: Tensor) -> tuple[Tensor, ...]:
+        return x.split_with_sizes([self.manifold.n - 1 - i for i in range(self.manifold.p)], -1)
+
+    @in_double
+    def _call(self, x: Tensor) -> Tensor:
+        return _prepend(self._parts(x), x.new_zeros(0, self.manifold.n - self.manifold.p)).mT
+
+    @in_double
+    def _inverse(self, y: Tensor) -> Tensor:
+        self.manifold.check_shape("value", y)
+        return torch.cat(_peel(polish(y).mT, self.manifold.p)[0], -1)
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return torch.stack([_turn_log_jacobian(part) for part in self._parts(x)]).sum(0)
+
+
+def require_connected(manifold: Manifold) -> None:
+    """Refuse a space in which a gradient method would stay in the component where it starts."""
+    if isinstance(manifold, Stiefel) and manifold.n == manifold.p:
+        raise ValueError(
+            f"{manifold} has two components, of determinant +1 and −1, and a latent or parameter "
+            f"that follows gradients would never leave the first. Use SpecialOrthogonal("
+            f"{manifold.n}) with a discrete sign for the last column, or a MatrixFisher guide."
+        )
+
+
 class RotationChart(ManifoldTransform[SpecialOrthogonal]):
     """A unit vector for each row but the last three, and then a unit quaternion.
 
@@ -70,21 +129,14 @@ class RotationChart(ManifoldTransform[SpecialOrthogonal]):
         *outer, inner = self._parts(x)
         if self.manifold.n == 2:
             return _turn(inner, identity(2, x))
-        rows = quaternions.to_matrix(_chart(inner)(inner))
-        for part in reversed(outer):
-            size = shape_of(part)[-1]
-            rows = _turn(part, pad(rows, (1, 0, 1, 0)) + pad(identity(1, x), (0, size, 0, size)))
-        return rows
+        return _prepend(outer, quaternions.to_matrix(_chart(inner)(inner)))
 
     @in_double
     def _inverse(self, y: Tensor) -> Tensor:
         self.manifold.check_shape("value", y)
-        rows, parts = polish(y), []
         if self.manifold.n == 2:
-            return _turn_to(rows[..., 0, :])
-        for size in range(self.manifold.n, 3, -1):
-            parts.append(_turn_to(rows[..., 0, :]))
-            rows = (rows @ _turn(parts[-1], identity(size, y)).mT)[..., 1:, 1:]
+            return _turn_to(polish(y)[..., 0, :])
+        parts, rows = _peel(polish(y), self.manifold.n - 3)
         last = SphereChart(Sphere(3)).inv(_nearer_to_centre(quaternions.from_matrix(rows)))
         return torch.cat([*parts, last], -1)
 
@@ -133,7 +185,7 @@ class SubspaceChart(ManifoldTransform[Grassmann]):
         space.check_shape("value", y)
         columns = generic_orthogonal(space.n, y.device) @ polish(y)
         if space.rank != space.p:
-            rest = torch.linalg.qr(columns.detach(), mode="complete")[0][..., space.p :]
+            rest = complement(columns)
             columns = orthonormalize(rest - columns @ (columns.mT @ rest))
         turn = orthonormalize(columns[..., m:, :].flip(-2).mT)
         basis = (columns @ turn).mT.flip(-2)

@@ -12,6 +12,7 @@ from ..numerics.random import standard_normal
 from ..numerics.tensors import first_failure
 from .base import M, ManifoldTransform
 from .density import density_transform
+from .frame_charts import require_connected
 from .product import ProductTransform
 
 _START_SCATTER = 0.05
@@ -23,6 +24,7 @@ def parameter_transform(manifold: Manifold) -> Transform:
     if isinstance(manifold, Product):
         return ProductTransform(manifold, parameter_transform)
     if isinstance(manifold, CompactManifold):
+        require_connected(manifold)
         return Projection(manifold)
     return (
         density_transform(manifold) if isinstance(manifold, Euclidean) else ShiftedChart(manifold)
