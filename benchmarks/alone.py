@@ -34,9 +34,17 @@ def calls(count):
 
 def curved_calls(count):
     calls, points, scale = {}, {}, torch.full((count,), 0.5, dtype=torch.float64)
-    for space in (pm.Hyperbolic(3), pm.SPD(4), pm.SpecialOrthogonal(3), pm.Grassmann(6, 2)):
+    for space in (
+        pm.Hyperbolic(3),
+        pm.SPD(4),
+        pm.SpecialOrthogonal(3),
+        pm.Grassmann(6, 2),
+        pm.Stiefel(6, 2),
+    ):
         centre = biject_to(space.constraint)(torch.zeros(space.dim, dtype=torch.float64))
-        x, y = pm.RiemannianGaussian(space, centre, scale).sample((2,))
+        x, y = space.from_normal(
+            centre, 0.4 * torch.randn(2, count, space.dim, dtype=torch.float64)
+        )
         v, points[type(space)] = space.log(x, y), x
         arguments = {
             "project": [x],
@@ -58,7 +66,21 @@ def curved_calls(count):
         calls[f"`from_{form}`"] = partial(getattr(pm, f"from_{form}"), export(), *extra)
     hyperboloid = pm.HyperbolicVonMisesFisher(points[pm.Hyperbolic], scale)
     exits, pose = pm.HyperbolicVonMises(0.0, scale, 2.0), pm.Product(pm.SPD(4), pm.Circle())
+    fisher = pm.MatrixFisher(points[pm.SpecialOrthogonal] * 5, pm.SpecialOrthogonal(3))
+    bingham, kent = pm.Bingham(points[pm.SPD]), pm.Kent(torch.eye(3), 10 * scale, scale)
+    axis = torch.eye(3)[0]
     return calls | {
+        "`MatrixFisher.mode`, SO(3)": lambda: fisher.mode,
+        "`MatrixFisher.first_moment`": lambda: fisher.first_moment,
+        "`MatrixFisher.entropy`": fisher.entropy,
+        "`MatrixFisher.conjugate_update`": lambda: fisher.conjugate_update(fisher),
+        "`kl_divergence`, matrix Fisher laws": lambda: kl_divergence(fisher, fisher),
+        "`Bingham.mode`, d = 4": lambda: bingham.mode,
+        "`Bingham.second_moment`": lambda: bingham.second_moment,
+        "`Bingham.entropy`": bingham.entropy,
+        "`Kent.entropy`": kent.entropy,
+        "`Watson.entropy`": pm.Watson(axis, scale).entropy,
+        "`PowerSpherical.entropy`": pm.PowerSpherical(axis, scale).entropy,
         "`Product.join` and `split`": lambda: pose.split(pose.join(points[pm.SPD], scale)),
         "`RiemannianGaussian.entropy`": pm.RiemannianGaussian(
             pm.SPD(4), points[pm.SPD], scale

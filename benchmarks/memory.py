@@ -3,11 +3,12 @@
 import resource
 import subprocess
 import sys
+import time
 
 import torch
 from timing import heading, row
 
-from pyro_manifold import SPD, RiemannianGaussian, Sphere, Uniform, VonMisesFisher
+from pyro_manifold import SPD, MatrixFisher, RiemannianGaussian, Sphere, Uniform, VonMisesFisher
 
 LIMIT = 3
 
@@ -35,6 +36,14 @@ def measure_matrices(n, count):
     draws = law.rsample((count,))
     law.log_prob(draws).sum().backward()
     print(draws.nbytes, peak_bytes() - before)
+
+
+def measure_frames(n, size):
+    """A training step on 256 parameters with 10 columns, and the whole process's peak."""
+    parameters = (size * torch.randn(256, n, 10, dtype=torch.float64)).requires_grad_()
+    start, law = time.perf_counter(), MatrixFisher(parameters)
+    law.log_prob(law.rsample()).sum().backward()
+    print(round(time.perf_counter() - start), peak_bytes())
 
 
 def in_a_process(function, *sizes):
@@ -80,6 +89,12 @@ def memory():
             f"{peak / 1e6:.0f}",
             f"{peak / output:.1f}",
         )
+    title = "A `MatrixFisher` training step on 256 parameters, p = 10"
+    heading(title, "Work", "Seconds", "Peak of the process, MB", "Target")
+    for n, size in [(20, 1), (11, 10_000), (1000, 100)]:
+        seconds, peak = in_a_process(measure_frames, n, size)
+        verdict = f"under 1 GB, {'met' if peak < 1e9 else 'MISSED'}"
+        row(f"n = {n:,}, entries of size {size:,}", f"{seconds}", f"{peak / 1e6:.0f}", verdict)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import torch
 from alone import alone
 from curved import first_call, hyperbolic, positive_definite
 from distributions import log_prob, other, sample, training
+from frames import frames
 from inference import inference
 from memory import memory
 from surface import surface
@@ -23,6 +24,7 @@ SECTIONS = {
         positive_definite,
         hyperbolic,
         first_call,
+        frames,
         surface,
         alone,
         memory,
@@ -37,6 +39,7 @@ PACKAGES = [
     "power-spherical",
     "pyriemann",
     "geoopt",
+    "pyrecest",
 ]
 
 if __name__ == "__main__":

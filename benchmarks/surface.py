@@ -27,7 +27,36 @@ def on(family, space, spread, **options):
     return f"`{family.__name__}`, `{space}`" + ", full" * bool(options), space, make, spread, fit
 
 
+def fisher(space):
+    make = partial(pm.MatrixFisher.from_mode, manifold=space)
+    return (
+        f"`MatrixFisher`, `{space}`",
+        space,
+        make,
+        10.0,
+        partial(pm.MatrixFisher.fit, manifold=space),
+    )
+
+
+def spiked(family, space, make):
+    """A family with a square parameter, as the identity plus a multiple of a projector."""
+
+    def about(loc, spread):
+        frame = loc.reshape(
+            *loc.shape[: loc.dim() - len(space.event_shape)], space.event_shape[0], -1
+        )
+        return make(torch.eye(frame.size(-2)).to(frame) + spread * frame @ frame.mT)
+
+    return f"`{family.__name__}`, `{space}`", space, about, 10.0, getattr(family, "fit", None)
+
+
+def kent(loc, spread):
+    major = pm.Sphere(2).from_coordinates(loc, torch.eye(2).to(loc)[0])
+    return pm.Kent(torch.stack([loc, major], -1), spread, spread / 3)
+
+
 def families():
+    angular, frames = pm.MatrixAngularCentralGaussian, pm.Stiefel(20, 12)
     gaussian, wrapped = partial(on, pm.RiemannianGaussian), partial(on, pm.WrappedNormal)
     exits, hyperboloid = pm.HyperbolicVonMises, pm.HyperbolicVonMisesFisher
     return [
@@ -49,6 +78,16 @@ def families():
         wrapped(pm.SPD(3), torch.eye(6) * 0.5, scale_tril=True),
         ("`HyperbolicVonMises`", pm.Circle(), partial(exits, concentration=2.0), 1.0, exits.fit),
         ("`HyperbolicVonMisesFisher`", pm.Hyperbolic(5), hyperboloid, 4.0, hyperboloid.fit),
+        *map(fisher, [pm.SpecialOrthogonal(3), pm.SpecialOrthogonal(5), pm.Stiefel(5, 3)]),
+        fisher(pm.Stiefel(100, 4)),
+        spiked(pm.Bingham, pm.Sphere(3), pm.Bingham),
+        spiked(pm.Bingham, pm.Sphere(29), pm.Bingham),
+        spiked(pm.MatrixBingham, pm.Grassmann(6, 3), partial(pm.MatrixBingham, rank=3)),
+        ("`Watson`, `Sphere(9)`", pm.Sphere(9), pm.Watson, 10.0, pm.Watson.fit),
+        ("`Kent`", pm.Sphere(2), kent, 10.0, pm.Kent.fit),
+        ("`PowerSpherical`, `Sphere(9)`", pm.Sphere(9), pm.PowerSpherical, 10.0, None),
+        spiked(pm.AngularCentralGaussian, pm.Sphere(9), pm.AngularCentralGaussian),
+        spiked(angular, frames, partial(angular, frames)),
     ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pytest
@@ -12,6 +12,8 @@ from torch.distributions import constraints
 from pyro_manifold import (
     HPD,
     SPD,
+    AngularCentralGaussian,
+    Bingham,
     Circle,
     Euclidean,
     Grassmann,
@@ -19,14 +21,21 @@ from pyro_manifold import (
     HyperbolicVonMises,
     HyperbolicVonMisesFisher,
     IsotropicDistribution,
+    Kent,
+    MatrixAngularCentralGaussian,
+    MatrixBingham,
+    MatrixFisher,
     Mixture,
+    PowerSpherical,
     Product,
     RiemannianGaussian,
     SpecialOrthogonal,
     Sphere,
+    Stiefel,
     Torus,
     Uniform,
     VonMisesFisher,
+    Watson,
     WrappedNormal,
 )
 
@@ -55,7 +64,8 @@ class Case:
 
     ``make(*parameters, dtype, validate_args)`` builds it, and accepts batch axes in front of each
     parameter. ``wrong()`` builds a law close to it, whose draws the tests must tell from its own.
-    It can still be drawn from with its last parameter multiplied by ``stretch``.
+    It can still be drawn from with its last parameter multiplied by ``stretch``. Its draws have
+    derivatives up to ``order``.
     """
 
     name: str
@@ -63,6 +73,7 @@ class Case:
     parameters: tuple
     wrong: Callable
     stretch: float = 1e3
+    order: int = 2
 
     def build(self, parameters=None, dtype=F64, validate_args=None):
         parameters = self.parameters if parameters is None else parameters
@@ -84,6 +95,21 @@ def located(name, family, loc, *spreads, stretch=1e3):
     return Case(
         name, make, parameters, lambda: family(*parameters[:-1], parameters[-1] * 1.08), stretch
     )
+
+
+def linear(name, family, parameter):
+    return replace(located(name, family, tensor(parameter)), order=1)
+
+
+def angular(name, family, keyword, matrix):
+    """As the scale of the matrix does not count, the wrong law has one entry changed."""
+
+    def make(matrix, dtype, validate_args):
+        return family(**{keyword: matrix}, validate_args=validate_args)
+
+    wrong = matrix.clone()
+    wrong[0, 0] *= 1.15
+    return Case(name, make, (matrix,), lambda: make(wrong, F64, None))
 
 
 def gaussian(manifold, loc, scale):
@@ -143,6 +169,8 @@ SO3, H2 = SpecialOrthogonal(3), Hyperbolic(2)
 POSE = Product(SPD(2), SO3, HPD(2))
 COHERENCE = torch.tensor([[1.1, 0.05 - 0.1j], [0.05 + 0.1j, 0.95]], dtype=torch.complex128)
 TRIL_2, TRIL_3 = [[0.4, 0], [0.15, 0.3]], [[0.3, 0, 0], [0.05, 0.28, 0], [-0.06, 0.04, 0.3]]
+TWISTED = [[3, 1, -1], [0.5, -2, 1], [0, 1.5, 1]]
+SHEAR = tensor([[1.3, 0, 0], [0.3, 0.9, 0], [-0.2, 0.3, 1.0]])
 
 
 class PinchedTorus(Uniform):
@@ -209,12 +237,38 @@ CASES = [
         [0.3, 0.32],
         stretch=3.0,
     ),
+    uniform(Stiefel(3, 2), lambda: MatrixFisher(0.1 * torch.eye(3, 2, dtype=F64))),
+    linear("fisher-frames", MatrixFisher, [[3, 1], [-1, 2], [0.5, -2]]),
+    linear("fisher-rotations", partial(MatrixFisher, manifold=SO3), TWISTED),
+    linear("fisher-5-3", MatrixFisher, [*TWISTED, [1, 0, 2], [0, -1, 1]]),
+    linear("bingham-3", Bingham, TWISTED),
+    linear("bingham-4", Bingham, [[4, 1, 0, 0], [1, -3, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]]),
+    linear("bingham-planes", partial(MatrixBingham, rank=2), TWISTED),
+    located("watson-3", Watson, unit(2, -1, 2), 5.0),
+    located("watson-5-girdle", Watson, unit(1, 2, length=5), -6.0),
+    located("kent", Kent, generic(Stiefel(3, 2)), 8.0, 3.0),
+    located("power-3", PowerSpherical, unit(2, -1, 2), 6.0),
+    located("power-6", PowerSpherical, unit(1, 2, length=6), 4.0),
+    angular("angular", AngularCentralGaussian, "covariance_matrix", SHEAR @ SHEAR.T),
+    angular(
+        "angular-frames", partial(MatrixAngularCentralGaussian, Stiefel(3, 2)), "scale_tril", SHEAR
+    ),
 ]
 
 
 def over(condition):
     chosen = [case for case in CASES if condition(case)]
     return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
+
+
+def sparing(values, *kept):
+    """Parameters of a slow test, of which those at the other indices are left to the long run."""
+    return [
+        pytest.param(
+            *(v if isinstance(v, tuple) else (v,)), marks=[pytest.mark.long] * (i not in kept)
+        )
+        for i, v in enumerate(values)
+    ]
 
 
 def has_grid(case):

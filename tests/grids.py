@@ -17,6 +17,7 @@ from pyro_manifold import (
     Product,
     SpecialOrthogonal,
     Sphere,
+    Stiefel,
     Torus,
 )
 
@@ -82,6 +83,11 @@ def _rotations():
     return torch.tensor(matrices), weights * angles[:, 1].sin()
 
 
+def _frames():
+    rotations, weights = grid(SpecialOrthogonal(3))
+    return rotations[..., :2], weights
+
+
 def _lines():
     points, weights = _sphere(2)
     return points.unsqueeze(-1), weights / 2
@@ -103,6 +109,7 @@ GRIDS = {
     SPD(2): lambda: _two_by_two(2, 2.2, 36, 40),
     HPD(2): lambda: _two_by_two(3, 1.9, 24, 18),
     SpecialOrthogonal(3): _rotations,
+    Stiefel(3, 2): _frames,
     Grassmann(3, 1): _lines,
     Grassmann(3, 2): _planes,
     Product(Circle(), Hyperbolic(1)): lambda: _product(

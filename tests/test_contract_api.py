@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import itertools
 import pickle
 
 import pyro
@@ -48,18 +49,24 @@ def test_shapes(case, batch, sample):
 @parametric_cases
 @pytest.mark.parametrize("count", [4, 6000])  # the larger takes the pairwise and blocked routes
 def test_parameters_and_values_broadcast(case, count):
-    loc, *middle, spread = case.parameters
-    nearby = case.build().manifold.project(loc + 0.1 * torch.randn_like(loc))
-    locs = torch.stack([loc, nearby]).unsqueeze(1)
-    spreads = torch.stack([spread, 2 * spread, 3 * spread])
-    law = case.build([locs, *middle, spreads])
+    first, *others = case.parameters
+    if others:  # the first varies along one axis, and the last along the other
+        plain = case.build()
+        space = getattr(plain.arg_constraints.get("axes"), "manifold", plain.manifold)
+        firsts = torch.stack([first, space.project(first + 0.1 * torch.randn_like(first))])
+        others[-1] = torch.stack([others[-1] * k for k in (1, 2, 3)])
+        parameters = [firsts.unsqueeze(1), *others]
+    else:
+        parameters = [first + torch.rand(2, 3, len(first), 1) * torch.eye(*first.shape)]
+    law = case.build(parameters)
     assert law.batch_shape == (2, 3)
     points = case.build().sample((count, 1, 1))
     scores = law.log_prob(points)
-    for i in range(2):
-        for j in range(3):
-            single = case.build([locs[i, 0], *middle, spreads[j]])
-            assert_close(scores[:, i, j], single.log_prob(points[:, 0, 0]))
+    pairs = zip(parameters, case.parameters, strict=True)
+    parameters = [batch.expand(2, 3, *single.shape) for batch, single in pairs]
+    for i, j in itertools.product(range(2), range(3)):
+        single = case.build([batch[i, j] for batch in parameters])
+        assert_close(scores[:, i, j], single.log_prob(points[:, 0, 0]))
 
 
 @every_case

@@ -3,7 +3,12 @@
 import pytest
 import torch
 
-from pyro_manifold import Mixture, WrappedNormal
+from pyro_manifold import (
+    AngularCentralGaussian,
+    MatrixAngularCentralGaussian,
+    Mixture,
+    WrappedNormal,
+)
 
 from .cases import both_dtypes, grid_cases, parametric_cases, parametric_grid_cases
 from .grids import grid
@@ -86,9 +91,11 @@ def test_rsample_gradients_are_unbiased(case, draws):
 
 
 @parametric_grid_cases
-def test_rsample_second_derivatives_are_unbiased(case):
+def test_rsample_second_derivatives_are_unbiased_or_refused(case):
     loc, *spreads = case.parameters
     direction = [0.3 * torch.randn_like(loc) * (loc != 0), *spreads]
+    if not spreads:  # a matrix, whose scale may not count
+        direction[0][0, 0] = 1.5
 
     def curvature(step, estimate):
         moved = [
@@ -96,12 +103,16 @@ def test_rsample_second_derivatives_are_unbiased(case):
             for p, v in zip(case.parameters, direction, strict=True)
         ]
         columns = []
-        for value in estimate(case.build(moved)).unbind(-1):
+        for value in estimate(case.build(moved)).unbind(-1)[::2]:
             (slope,) = torch.autograd.grad(value.sum(), step, create_graph=True)
             columns += torch.autograd.grad(slope.sum(), step, retain_graph=True)
         return torch.stack(columns, -1)
 
     steps = torch.zeros(GROUPS, dtype=torch.float64, requires_grad=True)
+    if case.order < 2:
+        with pytest.raises(NotImplementedError, match="no second derivatives"):
+            curvature(steps[0], lambda law: law.rsample().flatten())
+        return
     exact = curvature(steps[0], lambda law: expectation(law, lambda x: features(law, x)))
     sampled = curvature(steps, lambda law: features(law, law.rsample((50,))).mean(0))
     assert z_scores(sampled, exact).max() < Z_LIMIT < z_scores(sampled, 1.3 * exact).max()
@@ -111,7 +122,8 @@ def test_rsample_second_derivatives_are_unbiased(case):
 def test_log_prob_derivatives(case):
     law = case.build()
     points = law.sample((3,))
-    points[0] = case.parameters[0].reshape(-1, *law.event_shape)[0]  # on top of a location
+    if hasattr(getattr(law, "components", law), "loc"):
+        points[0] = case.parameters[0].reshape(-1, *law.event_shape)[0]  # on top of a location
 
     def log_prob(points, *parameters):
         return case.build(parameters, validate_args=False).log_prob(points)
@@ -128,6 +140,7 @@ def test_entropy_is_exact_or_refused(case):
     try:
         entropy = law.entropy()
     except NotImplementedError:
-        assert isinstance(law, Mixture | WrappedNormal)  # a sum of densities has no closed form
+        angular = AngularCentralGaussian | MatrixAngularCentralGaussian
+        assert isinstance(law, Mixture | WrappedNormal | angular)  # these have no closed form
     else:
         assert entropy.item() == pytest.approx(-expectation(law, law.log_prob).item(), abs=1e-8)

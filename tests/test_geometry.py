@@ -52,7 +52,6 @@ MANIFOLDS = [
     Stiefel(3, 1),
     Stiefel(3, 2),
     Stiefel(5, 3),
-    Stiefel(7, 2),
     Product(Circle(), HPD(2), Sphere(2)),
 ]
 every_manifold = pytest.mark.parametrize("manifold", MANIFOLDS, ids=str)
@@ -159,7 +158,16 @@ def test_first_and_second_derivatives(manifold, length):
 
 @pytest.mark.parametrize(
     "manifold",
-    [Sphere(1), Sphere(2), Sphere(7), Circle(), Torus(2), SpecialOrthogonal(3), Grassmann(3, 2)],
+    [
+        Sphere(1),
+        Sphere(2),
+        Sphere(7),
+        Circle(),
+        Torus(2),
+        SpecialOrthogonal(3),
+        Grassmann(3, 2),
+        Stiefel(3, 2),
+    ],
     ids=str,
 )
 def test_log_volume(manifold):

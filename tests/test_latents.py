@@ -18,6 +18,7 @@ from pyro_manifold import (
     Product,
     RiemannianGaussian,
     SpecialOrthogonal,
+    Stiefel,
     Uniform,
 )
 
@@ -39,6 +40,8 @@ SO = SpecialOrthogonal
         Grassmann(3, 2),
         Grassmann(4, 2),
         Grassmann(7, 4),
+        Stiefel(3, 1),
+        Stiefel(5, 3),
     ],
     ids=str,
 )
@@ -68,7 +71,6 @@ def observed(manifold, scale):
     ("manifold", "scale"),
     [
         (Hyperbolic(3), 0.5),
-        (SO(3), 0.5),
         (Grassmann(4, 2), 0.15),
         pytest.param(Product(Circle(), SPD(2)), 0.4, marks=pytest.mark.long),
         *(

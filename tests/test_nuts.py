@@ -1,6 +1,7 @@
 """Stock NUTS against exact posteriors."""
 
 import math
+from itertools import product
 
 import pyro
 import pyro.distributions as dist
@@ -13,6 +14,7 @@ from torch.distributions import biject_to
 
 from pyro_manifold import Circle, Mixture, Sphere, Torus, Uniform, VonMisesFisher
 
+from .cases import sparing
 from .grids import grid
 from .truth import F64, Z_LIMIT, log_sinhc, random_unit, tensor, unit, vmf_moments
 
@@ -52,13 +54,16 @@ def axes(d, count):
 KAPPAS = [2.0, 200.0, 20_000.0]
 
 
-@pytest.mark.parametrize("kappa", KAPPAS)
-@pytest.mark.parametrize("centre", [*axes(3, 3), unit(1, 1, 1), unit(-1, 2, -3).float()], ids=str)
+@pytest.mark.parametrize(
+    ("centre", "kappa"),
+    sparing(product([*axes(3, 3), unit(1, 1, 1), unit(-1, 2, -3).float()], KAPPAS), 0, 16, 23),
+    ids=str,
+)
 def test_conjugate_posterior_on_the_globe(centre, kappa):
     check_conjugate_posterior(centre, kappa)
 
 
-@pytest.mark.parametrize("kappa", KAPPAS)
+@pytest.mark.parametrize("kappa", sparing(KAPPAS, 1))
 def test_conjugate_posterior_in_fifty_dimensions(kappa):
     for centre in (-unit(1, length=50), random_unit(50).float()):
         check_conjugate_posterior(centre, kappa, 300)
@@ -99,8 +104,7 @@ class Directions:
         return (kappa.log() - 0.1 * kappa + evidence).softmax(0) @ kappa
 
 
-@pytest.mark.parametrize("jit_compile", [False, True])
-@pytest.mark.parametrize("chains", [1, 2])
+@pytest.mark.parametrize(("chains", "jit_compile"), sparing(product([1, 2], [False, True]), 1, 2))
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning:(?!pyro_manifold)")
 @pytest.mark.filterwarnings("ignore:.*is multi-threaded, use of fork:DeprecationWarning")
 def test_location_and_concentration(chains, jit_compile, monkeypatch):
@@ -112,8 +116,9 @@ def test_location_and_concentration(chains, jit_compile, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("manifold", [Circle(), Torus(2)], ids=str)
-@pytest.mark.parametrize("kappa", [2.0, 100.0])
+@pytest.mark.parametrize(
+    ("manifold", "kappa"), sparing(product([Circle(), Torus(2)], [2.0, 100.0]), 1), ids=str
+)
 def test_an_angle_whose_posterior_straddles_the_cut(manifold, kappa):
     def model():
         angle = pyro.sample("angle", Uniform(manifold, F64))
@@ -128,6 +133,7 @@ def test_an_angle_whose_posterior_straddles_the_cut(manifold, kappa):
     assert_mean(1 + angles.cos(), exact, 1.7 * exact)
 
 
+@pytest.mark.long
 def test_a_mixture_as_a_latent():
     prior = Mixture(VonMisesFisher(torch.eye(3, dtype=F64), tensor([4.0, 2.0, 1.0])), [3, 2, 1])
     datum = unit(0, 1, 1)

@@ -88,7 +88,7 @@ def test_a_hand_written_guide_reaches_the_exact_posterior(estimator):
     "centre",
     [
         unit(0, 0, -1),
-        unit(1, 1, -1),
+        pytest.param(unit(1, 1, -1), marks=pytest.mark.long),
         *(pytest.param(axis, marks=pytest.mark.long) for axis in torch.eye(3, dtype=F64)),
         *(pytest.param(axis, marks=pytest.mark.long) for axis in -torch.eye(3, dtype=F64)[:2]),
     ],

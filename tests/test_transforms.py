@@ -16,6 +16,7 @@ from pyro_manifold import (
     Circle,
     Grassmann,
     Hyperbolic,
+    MatrixFisher,
     Product,
     RiemannianGaussian,
     SpecialOrthogonal,
@@ -76,6 +77,12 @@ def test_jacobians_against_autograd(manifold, copies, radius):
         assert torch.autograd.gradgradcheck(function, x, **options)
 
 
+def about(manifold, loc):
+    if isinstance(manifold, Stiefel):
+        return MatrixFisher(loc, validate_args=False)
+    return RiemannianGaussian(manifold, loc, 1.0, validate_args=False)
+
+
 @every_manifold
 @both_dtypes
 def test_far_coordinates_give_a_number_or_nan_but_no_error(manifold, dtype):
@@ -85,9 +92,7 @@ def test_far_coordinates_give_a_number_or_nan_but_no_error(manifold, dtype):
     start = chart(torch.zeros(shape, dtype=dtype))
     for size in (30.0, 1e4, 1e30, math.inf, math.nan):
         x = (size * torch.randn(shape, dtype=dtype)).requires_grad_()
-        laws = [
-            RiemannianGaussian(manifold, loc, 1.0, validate_args=False) for loc in (start, chart(x))
-        ]
+        laws = [about(manifold, loc) for loc in (start, chart(x))]
         total = (
             laws[0].log_prob(chart(x))
             + laws[1].log_prob(start)

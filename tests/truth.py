@@ -161,3 +161,12 @@ def gaussian_moments(log_normalizer, n, scale):
         below, at, above = (log_normalizer(n, s + k * h) for k in (-1, 0, 1))
         first, second = (above - below) / (2 * h), (above - 2 * at + below) / h**2
         return float(s**3 * first), float(3 * s**2 * first + s**3 * second)
+
+
+def rotated(s, n, symmetric=False):
+    """A matrix with these singular values, or eigenvalues, between random rotations."""
+    s = torch.as_tensor(s, dtype=F64)
+    left, right = (torch.linalg.qr(torch.randn(k, len(s), dtype=F64))[0] for k in (n, len(s)))
+    if n == len(s):
+        left[:, 0] *= torch.linalg.det(left @ right).sign()
+    return left * s @ (left if symmetric else right).T

@@ -7,6 +7,7 @@ from torch.distributions import Distribution, register_kl
 
 from .base import ManifoldDistribution
 from .hyperbolic_von_mises_fisher import HyperbolicVonMisesFisher, cosh_minus_one
+from .linear import LinearDistribution
 from .uniform import Uniform
 from .von_mises_fisher import VonMisesFisher
 
@@ -46,6 +47,21 @@ def _hyperboloid_hyperboloid(p: HyperbolicVonMisesFisher, q: HyperbolicVonMisesF
     apart = cosh_minus_one(p.manifold.squared_distance(p_loc, q_loc))
     energy = (q_kappa - p_kappa) * excess + q_kappa * (1 + excess) * apart
     return _result(energy + (log_z(q_kappa) - log_z(p_kappa)), p, q)
+
+
+@register_kl(LinearDistribution, LinearDistribution)
+def _linear_linear(p: LinearDistribution, q: LinearDistribution) -> Tensor:
+    p._joint_shape(q)
+    law, first, second = p._law, p._precise_parameter(), q._precise_parameter()
+    energy = ((first - second) * law.moment(first)).sum((-2, -1))
+    return _result(energy + (law.log_normalizer(second) - law.log_normalizer(first)), p, q)
+
+
+@register_kl(Uniform, LinearDistribution)
+def _uniform_linear(p: Uniform, q: LinearDistribution) -> Tensor:
+    p._joint_shape(q)
+    flat = q._with(q._prototype.new_zeros(q._prototype.shape[-2:], dtype=p._dtype))
+    return _linear_linear(flat, q).expand(p._joint_shape(q))
 
 
 @register_kl(Delta, ManifoldDistribution)

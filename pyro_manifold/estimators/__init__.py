@@ -6,8 +6,11 @@ the ``fits`` decorator. The distributions import nothing from here.
 
 from . import hyperbolic_von_mises as hyperbolic_von_mises
 from . import hyperbolic_von_mises_fisher as hyperbolic_von_mises_fisher
+from . import kent as kent
+from . import linear as linear
 from . import riemannian_gaussian as riemannian_gaussian
 from . import von_mises_fisher as von_mises_fisher
+from . import watson as watson
 from .frechet import frechet_mean
 
 __all__ = ["frechet_mean"]

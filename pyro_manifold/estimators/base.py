@@ -9,6 +9,7 @@ from torch.distributions import constraints
 
 from ..constraints import require
 from ..manifolds import Manifold, SymmetricSpace
+from ..numerics.linear_law import refuse_flat
 from ..numerics.tensors import TensorLike, broadcast, first_failure, leading_shape, promote
 
 Estimator = TypeVar("Estimator", bound=Callable[..., Any])
@@ -72,6 +73,18 @@ def require_spread(
         spread_out &= mean_square > torch.finfo(points.dtype).eps ** 2 * 4 * manifold.dim
     if not spread_out.all():
         refuse_identical(spread_out)
+
+
+def scatter(frames: Tensor, shares: Tensor) -> Tensor:
+    """The weighted mean of X Xᵀ over the last batch axis."""
+    columns = frames.transpose(-3, -2)
+    return (columns * shares[..., None, :, None]).flatten(-2) @ columns.flatten(-2).mT
+
+
+def require_width(variance: Tensor) -> None:
+    """Refuse data sets that have no variance, to rounding, across some direction of a sphere."""
+    if not (wide := variance > 1e-12).all():
+        refuse_flat(wide)
 
 
 def refuse_identical(spread_out: Tensor) -> NoReturn:

@@ -1,16 +1,16 @@
 """How draws from exp(s · diag X) move when s does.
 
-The equation of the corners' masses π holds point by point, up to a divergence: with W = π exp(s ·
-diag X), and R the turn in an edge's plane, (diag(c · h) − L) W − W′ = div Σ ω exp(s · diag X) R(π) R.
-Integrating it against the adjoint solution, along any path on which that dies out, therefore solves
-the continuity equation. The result is an exact velocity at every point, with no Markov chain.
+The equation of the corners' masses π holds point by point, up to a divergence. With ρ the density,
+W = ρ π, and R the turns, (diag(c · h) − L) W − W′ = div Σ ω ρ R(π) R. Integrating that against the
+adjoint solution, along any path on which it dies out, therefore solves the continuity equation. The
+result is an exact velocity at every point, with no Markov chain.
 
 The straight path to zero would weight draws by a far wider law, and give infinite variance. Ours
 closes every large gap at one speed, which ends the adjoint while the law has barely changed.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -40,7 +40,7 @@ class _Path:
     knee: Tensor
 
     def at(self, times: Tensor) -> tuple[Tensor, ...]:
-        """How far the gaps have closed, their speeds, the corners' speeds, and Δc · s and ω by kind."""
+        """The gaps' closure and speeds, the corners' speeds, and each kind's Δc · s and ω."""
         scaled, times = self.depths / self.knee, times.view(-1, *[1] * self.knee.dim()) / self.knee
         excess = scaled + scaled.neg().expm1().neg().log() - times
         remaining = torch.logaddexp(excess, excess.new_zeros(()))
@@ -87,37 +87,43 @@ def _times(fastest: float) -> list[float]:
     return times[::-1]
 
 
-def flow_gradient(corners: Corners, s: Tensor, diagonals: Tensor, flows: Tensor) -> Tensor:
+def flow_gradient(corners: Corners, s: Tensor, blocks: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
     """The gradient in ``s`` of a sum over draws, each of which moves with the exact velocity.
 
     Args:
         corners: the graph.
         s: of shape (laws, entries).
-        diagonals: diag X, of shape (laws, draws, entries).
-        flows: the slope of each corner's mass along each turn, times that of the function to be
-            differentiated, in the shape that ``corners.forcing`` takes.
+        blocks: for each block of draws, diag X of shape (laws, draws, entries), and the flows that
+            ``corners.forcing`` takes: the slope of each corner's mass along each turn, times that
+            of the function to be differentiated.
     """
     path, fastest = _choose_path(corners, corners.gaps(s))
-    # How far below the mode each draw lies, for each unit of each gap. Any centre would be exact.
-    drops = (corners.points[0] - diagonals) @ corners.spread.T
-    centre, times = drops.mean(1).T, _times(fastest)
-    drops = drops - centre.T.unsqueeze(1)
+    times = _times(fastest)
+    count = max(1, BLOCK_SIZE // (corners.width * len(s)))
+    parts = []
+    for part in s.new_tensor(times).split(count):
+        closed, speeds, falls, _, ratios = path.at(part)
+        parts.append((closed.permute(2, 1, 0), speeds, falls, ratios))
+    forcings, centre = s.new_zeros(len(times), 2, len(corners.points), len(s)), None
+    for diagonals, flows in blocks:
+        # How far below the mode each draw lies, for each unit of each gap. Any centre is exact.
+        drops = (corners.points[0] - diagonals) @ corners.spread.T
+        centre = drops.mean(1, keepdim=True) if centre is None else centre
+        for (closed, *_, ratios), forcing in zip(parts, forcings.split(count), strict=True):
+            forcing[:, 0] += corners.forcing(ratios, ((drops - centre) @ closed).exp_(), flows)
 
-    def systems() -> Iterator[tuple[Tensor, ...]]:
-        for part in s.new_tensor(times).split(max(1, BLOCK_SIZE // (corners.width * len(s)))):
-            closed, speeds, falls, _, ratios = path.at(part)
-            weights = (drops @ closed.permute(2, 1, 0)).exp_()
-            forcing = corners.forcing(ratios, weights, flows)
+    def systems(centre: Tensor) -> Iterator[tuple[Tensor, ...]]:
+        for (_, speeds, falls, ratios), forcing in zip(parts, forcings.split(count), strict=True):
             leaving, coupling = corners.laplacian(ratios)
             diagonal = (centre * speeds).sum(1, keepdim=True) - falls - leaving
-            forcing = torch.stack([forcing, torch.zeros_like(forcing)], 1)
             yield from zip(forcing, diagonal, coupling, strict=True)
 
     def slope(y: Tensor, forcing: Tensor, diagonal: Tensor, coupling: Tensor) -> Tensor:
         return corners.inflow(coupling, y).add_(forcing).addcmul_(diagonal, y)
 
     # Beside the forced solution runs a free one, which forgets its start and ends as the masses.
-    stream, y = systems(), s.new_zeros(2, len(corners.points), len(s))
+    assert centre is not None
+    stream, y = systems(centre[:, 0].T), s.new_zeros(2, len(corners.points), len(s))
     end, y[1, 0] = next(stream), 1.0
     for later, earlier in zip(times[::2], times[2::2], strict=False):  # Runge-Kutta, of order 4
         step, start, middle, end = later - earlier, end, next(stream), next(stream)

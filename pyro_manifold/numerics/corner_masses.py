@@ -14,6 +14,7 @@ from torch import Tensor
 from .blocks import in_blocks
 from .corners import Corners
 from .fast_path import constant
+from .hermitian import compose
 from .tensors import Shape
 
 _SERIES_REACH = 150.0
@@ -47,7 +48,9 @@ def corner_masses(corners: Corners, s: Tensor) -> tuple[Tensor, Tensor]:
 def saddle(falls: Tensor) -> Tensor:
     """The z ≥ ½ at which Σ 1 / (z + fall) = 2, for falls ≥ 0 that include a zero."""
     z = torch.full_like(falls[..., :1], 0.5)
-    for _ in range(_SADDLE_STEPS):  # Newton's method on the sum's reciprocal, which is nearly linear
+    for _ in range(
+        _SADDLE_STEPS
+    ):  # Newton's method on the sum's reciprocal, which is nearly linear
         inverse = (z + falls).reciprocal()
         total = inverse.sum(-1, keepdim=True)
         z = z + total * (total * 0.5 - 1) / inverse.square().sum(-1, keepdim=True)
@@ -85,9 +88,9 @@ def _contour(device: torch.device) -> tuple[Tensor, Tensor]:
 def _times(u: Tensor, factors: Sequence[Tensor]) -> Tensor:
     """(rows, stages, corners) times a Kronecker product of one or two matrices, or of batches."""
     last = factors[-1]
-    result = u.reshape(len(u), -1, last.size(-1)) @ last
+    result = u.reshape(len(u), u.size(1) * u.size(2) // last.size(-1), last.size(-1)) @ last
     if len(factors) == 2:
-        result = factors[0].mT.unsqueeze(-3) @ result.view(*u.shape[:2], -1, last.size(-1))
+        result = factors[0].mT.unsqueeze(-3) @ result.unflatten(1, (u.size(1), -1))
     return result.view(u.shape)
 
 
@@ -116,13 +119,24 @@ def _series(corners: Corners, heights: Tensor) -> Tensor:
     heights, back = heights.unsqueeze(1), _transposed(corners.modes)
     term = torch.full_like(heights, 1 / heights.size(-1))
     total = term.clone()
-    orders = torch.arange(1, _MAX_TERMS + 1, device=heights.device).unsqueeze(-1)
-    for order, inverse in enumerate((corners.decays + orders).reciprocal(), 1):
-        term = _times(_times(term * heights, corners.modes).mul_(inverse), back)
+    resolvents = _resolvents(corners)
+    for order in range(1, _MAX_TERMS + 1):
+        if resolvents.dim() == 3:
+            term = (term * heights) @ resolvents[order - 1]
+        else:
+            term = _times(_times(term * heights, corners.modes).mul_(resolvents[order - 1]), back)
         total += term
         if order % 8 == 0 and (term.abs().sum(-1) <= 1e-16 * total.sum(-1)).all():
             return total.squeeze(1)
     raise RuntimeError(f"A normaliser's series did not converge in {_MAX_TERMS} terms.")
+
+
+@constant
+def _resolvents(corners: Corners) -> Tensor:
+    """Each (m + L)⁻¹: as a matrix, if that is small, and otherwise by its eigenvalues."""
+    orders = torch.arange(1, _MAX_TERMS + 1, device=corners.decays.device)
+    values = (corners.decays + orders.unsqueeze(-1)).reciprocal()
+    return compose(corners.modes[0], values) if len(corners.decays) <= 32 else values
 
 
 def _flips(corners: Corners) -> Tensor:
@@ -148,7 +162,7 @@ def _free_growth(corners: Corners, s: Tensor, t: Tensor) -> Tensor:
 def _free_system(
     corners: Corners, s: Tensor, falls: Tensor, t: Tensor
 ) -> tuple[list[Tensor], Tensor]:
-    """With only single flips each sign is a 2 × 2 problem: its eigenvectors, and levels below top."""
+    """Eigenvectors, and levels below the top, with only single flips: p problems of size 2."""
     if not corners.field:
         return [factor.new_ones(len(factor)).diag() for factor in corners.modes], falls
     rate = corners.field / 2 / t

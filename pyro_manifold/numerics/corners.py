@@ -54,7 +54,9 @@ class Corners(ABC):
         self.used, self.kinds = kinds.unique(return_inverse=True)
         self.rates, self.spread = rates[self.used], torch.linalg.pinv(simple).T
         positions = torch.arange(kinds.numel(), device=kinds.device)
-        one = self.used.scatter_reduce(0, self.kinds.flatten(), positions, "amin", include_self=False)
+        one = self.used.scatter_reduce(
+            0, self.kinds.flatten(), positions, "amin", include_self=False
+        )
         self.ends = one // kinds.size(1), self._sources[one]
         self.drops = ((points[0] - points) @ self.spread.T).round()
         cost = torch.where(self.drops > 0, self.drops.sum(-1, keepdim=True), math.inf)

@@ -3,8 +3,6 @@
 ``axes`` and ``s`` hold a flat batch of laws, and ``owners`` picks a law for each draw.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -12,7 +10,7 @@ from . import quaternions
 from .corner_masses import corner_masses
 from .corners import sign_corners
 from .hermitian import eigensystem
-from .orthogonal import complement, orthonormalize, signed_svd
+from .orthogonal import complement, orthonormalize, polish, signed_svd
 from .polar_angle import PolarAngle
 from .random import rejection_sample, standard_normal, uniform
 from .subspace_draws import draw_axes
@@ -51,7 +49,9 @@ def _off(vector: Tensor, columns: list[Tensor]) -> tuple[Tensor, Tensor]:
     return vector, lost
 
 
-def _next_column(shape: Shape, axis: Tensor, s: Tensor, taken: list[Tensor]) -> tuple[Tensor, Tensor]:
+def _next_column(
+    shape: Shape, axis: Tensor, s: Tensor, taken: list[Tensor]
+) -> tuple[Tensor, Tensor]:
     """A von Mises-Fisher vector orthogonal to those taken, and the log of the mass they cost it."""
     pull, lost = _off(axis, taken)
     length, size = norm(pull), axis.size(-1) - len(taken)
@@ -83,7 +83,8 @@ def _all_columns(axes: Tensor, s: Tensor, owners: Tensor, acceptance: Tensor) ->
         return torch.cat(columns, -1), uniform(shape, s) > log_acceptance[..., 0].exp()
 
     least = acceptance.nan_to_num(1.0).min().item()
-    return rejection_sample(propose, owners, least).view(-1, *axes.mT.shape[1:]).mT
+    draws = rejection_sample(propose, owners, least).view(-1, *axes.mT.shape[1:]).mT
+    return polish(draws, 1)  # noise that lay near the span of other columns has magnified rounding
 
 
 def _first_column(axes: Tensor, s: Tensor, owners: Tensor) -> Tensor:
@@ -150,7 +151,9 @@ def draw_rotations(axes: Tensor, s: Tensor, owners: Tensor) -> Tensor:
     if rare.any():
         draws[rare] = _with_a_reflection(sizes, owners[rare])
     if not rare.all():
-        draws[~rare] = _in_component(sizes, signs[:, -1], owners[~rare], odds[owners[~rare]].min().item())
+        draws[~rare] = _in_component(
+            sizes, signs[:, -1], owners[~rare], odds[owners[~rare]].min().item()
+        )
     return (axes * signs.unsqueeze(-2))[owners] @ draws
 
 

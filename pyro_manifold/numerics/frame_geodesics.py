@@ -91,7 +91,9 @@ def _search(x: Tensor, y: Tensor) -> Tensor:
     """Complete Y to the rotation nearest to the identity, by descent on the columns added."""
     shape, (n, p) = x.shape, shape_of(x)[-2:]
     poison = 0 * (x + y).sum((-2, -1), keepdim=True)  # NaN where a point is not finite
-    x, y = (torch.where(poison == 0, each, identity(n, x)[:, :p]).reshape(-1, n, p) for each in (x, y))
+    x, y = (
+        torch.where(poison == 0, each, identity(n, x)[:, :p]).reshape(-1, n, p) for each in (x, y)
+    )
     basis = torch.cat([x, torch.linalg.qr(torch.cat([x, y], -1))[0][..., p:]], -1)
     rotation = _completed(basis.mT @ y)
     logs = torch.empty_like(rotation)
@@ -160,7 +162,9 @@ def frame_log_jacobian(x: Tensor, v: Tensor) -> Tensor:
     times, weights = gauss_legendre(x.new_zeros(()), x.new_ones(()), _NODES)
     paths = general_exp(_generator(spin, square).unsqueeze(-3) * times.view(-1, 1, 1))
     # Entry (i, l, j, k) maps entry (j, k) of a generator to entry (i, l) of its first columns.
-    mean = torch.einsum("t,...tij,...tkl->...iljk", weights, torch.linalg.inv(paths), paths[..., :p])
+    mean = torch.einsum(
+        "t,...tij,...tkl->...iljk", weights, torch.linalg.inv(paths), paths[..., :p]
+    )
     kept = torch.ones(2 * p, p, dtype=torch.bool, device=x.device).tril(-1).flatten()
     a, c = identity(2 * p * p, x)[kept].view(-1, 2 * p, p).split(p, -2)
     changes = _blocks(a - a.mT, -c.mT @ square.unsqueeze(-3), c)

@@ -67,9 +67,13 @@ class FrameLaw(LinearLaw):
             slopes.append(of_rows.add(of_columns, alpha=sign) / 2)
             rate = turn_rate(pairs(s, sign), height, height.square() + across.square(), 2)
             within = within.sub(rate * slopes[-1], alpha=sign)
-        rate = turn_rate(s, heights, heights.square() + bottom.square().sum(-2), self.n - self.p + 1)
+        rate = turn_rate(
+            s, heights, heights.square() + bottom.square().sum(-2), self.n - self.p + 1
+        )
         turning = axes.left @ within.sum(1) + (outward * rate.unsqueeze(-2)).sum(1)
-        flows = self._flows(*(each.permute(2, 3, 0, 1) for each in (top, *slopes, outward.mT @ bottom)))
+        flows = self._flows(
+            *(each.permute(2, 3, 0, 1) for each in (top, *slopes, outward.mT @ bottom))
+        )
         return turning @ axes.right.mT, heights, flows
 
     def _flows(self, top: Tensor, apart: Tensor, together: Tensor, outward: Tensor) -> Tensor:

@@ -116,6 +116,22 @@ def compose(vectors: Tensor, values: Tensor) -> Tensor:
     return (vectors * values.to(vectors.dtype).unsqueeze(-2)) @ vectors.mH
 
 
+def leading_subspace(a: Tensor, p: int) -> Tensor:
+    """A basis for the eigenvectors of the ``p`` largest eigenvalues of a real symmetric matrix.
+
+    Its span has right derivatives at any ties but those between the two groups, where it has none.
+    """
+    values, vectors = (each.flip(-1) for each in eigensystem(a))
+    if is_eager(a) and not needs_graph(a):
+        return vectors[..., :p]
+    gaps = values[..., None, :p] - values[..., p:, None]
+    gain = torch.where(gaps > 1e-12 * values.abs().amax(-1)[..., None, None], 1 / gaps, 0.0)
+    change = vectors.mT @ (a - a.detach()) @ vectors
+    lean = change[..., p:, :p] * gain
+    lean = lean + (change[..., p:, p:] @ lean - lean @ change[..., :p, :p]) * gain
+    return vectors[..., :p] @ (identity(p, a) - lean.mT @ lean / 2) + vectors[..., p:] @ lean
+
+
 def of_eigenvalues(function: Callable[[Tensor], Tensor], a: Tensor, relative: bool) -> Tensor:
     """A smooth symmetric function of the eigenvalues, which are on its argument's last axis.
 

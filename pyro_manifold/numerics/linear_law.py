@@ -6,8 +6,9 @@ come from formulas that hold where entries of s tie or vanish.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -17,12 +18,13 @@ from .corner_flow import flow_gradient
 from .corner_masses import corner_masses
 from .corners import Corners
 from .fast_path import FastPath, Gradients, first_order, replayed, untraced
-from .tensors import Shape
+from .tensors import Shape, first_failure
 
 MAX_CORNERS = 1024
+MAX_CONCENTRATION = 1e10  # where rounding a point to float64 moves its log density by 1e-6
 _LEAST_GAP = 1e-6  # balances rounding against truncation in a divided difference
 _MAX_NEWTON_STEPS = 100
-_FLOW_SIZE = 8 * BLOCK_SIZE
+_FLOW_SIZE = 16 * BLOCK_SIZE
 
 
 class Axes(NamedTuple):
@@ -121,7 +123,8 @@ class LinearLaw(ABC):
 
         def inverse(hessian: Tensor) -> Tensor:
             # Scaled, as concentrations differ in size. For subspaces one shift of s does nothing.
-            spread = self.corners(hessian.device).spread
+            corners = self.corners(hessian.device)
+            spread = corners.spread[corners.drops.any(0)]
             in_gaps = spread @ hessian @ spread.T
             units = in_gaps.diagonal(0, -2, -1).abs().clamp(min=1e-300).rsqrt().unsqueeze(-1)
             solved = torch.linalg.pinv(units * in_gaps * units.mT, hermitian=True, rtol=1e-13)
@@ -134,6 +137,8 @@ class LinearLaw(ABC):
                 _, deficit, curvature = self._expand(s)
                 step = (inverse(curvature.hessian) * (deficit - target).unsqueeze(-2)).sum(-1)
                 s = corners.gaps(s + step).clamp(min=0) @ corners.spread
+                if not (bounded := ~(s.abs() > MAX_CONCENTRATION).any(-1)).all():
+                    refuse_flat(bounded)
                 if not (((deficit - target) * step).sum(-1) > 1e-12).any():
                     return axes.compose(s)
             raise RuntimeError(f"The concentrations did not converge in {_MAX_NEWTON_STEPS} steps.")
@@ -174,16 +179,21 @@ class LinearLaw(ABC):
         )
         corners = self.corners(flat.device)
         room = max(1, _FLOW_SIZE // (4 * corners.neighbours.numel() + 64 + 4 * self.n * self.p))
-        laws = zip(*(each.split(max(1, room // draws.size(1))) for each in (flat, draws, grad)), strict=True)
-        return torch.cat([self._pull_back(*each, room) for each in laws]).view(parameter.shape)
+        laws = (each.split(max(1, room // draws.size(1))) for each in (flat, draws, grad))
+        parts = [self._pull_back(room, *each) for each in zip(*laws, strict=True)]
+        return torch.cat(parts).view(parameter.shape)
 
-    def _pull_back(self, parameter: Tensor, draws: Tensor, grad: Tensor, room: int) -> Tensor:
+    def _pull_back(self, room: int, parameter: Tensor, draws: Tensor, grad: Tensor) -> Tensor:
         axes, total = self.decompose(parameter), torch.zeros_like(parameter)
-        corners = self.corners(draws.device)
-        for part in zip(draws.split(room, 1), grad.split(room, 1), strict=True):
-            turning, diagonals, flows = self._slopes(axes, *part)
-            total = total + turning + axes.compose(flow_gradient(corners, axes.s, diagonals, flows))
-        return total
+
+        def blocks() -> Iterator[tuple[Tensor, Tensor]]:
+            for part in zip(draws.split(room, 1), grad.split(room, 1), strict=True):
+                turning, diagonals, flows = self._slopes(axes, *part)
+                total.add_(turning)
+                yield diagonals, flows
+
+        along = flow_gradient(self.corners(draws.device), axes.s, blocks())
+        return total + axes.compose(along)
 
 
 @dataclass
@@ -205,6 +215,15 @@ class _LogNormalizer(FastPath):
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
         left, mean, right = saved
         return (Axes(left, mean, right).compose(mean * grad.unsqueeze(-1)),)
+
+
+def refuse_flat(wide: Tensor) -> NoReturn:
+    """Name the first data set that is not ``wide`` in every direction that a law can narrow in."""
+    raise ValueError(
+        f"All {first_failure('points', wide)[0]} with positive weight agree in some direction, to "
+        "rounding, so the likelihood grows without bound as the law narrows there. Add distinct "
+        "points, or put a prior on the parameters."
+    )
 
 
 def pairs(values: Tensor, sign: int) -> Tensor:

@@ -56,9 +56,9 @@ def orthonormalize(a: Tensor) -> Tensor:
     return q * q.new_ones(()).copysign(r.detach().diagonal(0, -2, -1)).unsqueeze(-2)
 
 
-def polish(a: Tensor) -> Tensor:
+def polish(a: Tensor, steps: int = 3) -> Tensor:
     """The nearest orthonormal columns to columns that are nearly so. A step squares the error."""
-    for _ in range(3):
+    for _ in range(steps):
         a = (a * 1.5).sub(a @ (a.mT @ a), alpha=0.5)
     return a
 
@@ -69,7 +69,7 @@ def complement(a: Tensor) -> Tensor:
 
 
 def signed_svd(a: Tensor, proper: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """U, s and Vᵀ, without a gradient. If ``proper``, U Vᵀ is a rotation and s may end below zero."""
+    """U, s and Vᵀ, without a gradient. If ``proper``, U Vᵀ is a rotation, and s is signed."""
     fixed = a.detach()
     u, values, vh = torch.linalg.svd(fixed.nan_to_num(0.0, 0.0, 0.0), full_matrices=False)
     if proper:

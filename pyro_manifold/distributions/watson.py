@@ -1,0 +1,96 @@
+"""The Watson law of axes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from ..manifolds import Sphere
+from ..numerics.random import random_direction
+from ..numerics.series import sinc_sqrt
+from ..numerics.tensors import Shape, TensorLike, promote
+from .base import Parameter
+from .isotropic import DistanceLaw, IsotropicDistribution
+from .von_mises_fisher import sphere_of
+
+
+@dataclass(frozen=True)
+class _FoldedAngle(DistanceLaw):
+    """The angle to the nearer of the two poles."""
+
+    upper = math.pi / 2
+
+    def log_weight(self, r: Tensor, *parameters: Tensor) -> Tensor:
+        return super().log_weight(r, *parameters) + math.log(2)
+
+
+class Watson(IsotropicDistribution):
+    """The law on unit vectors with density proportional to exp(κ (μ·x)²), equal at x and −x.
+
+    It is ``Bingham`` with A = κ μμᵀ, at a cost that is linear in the length d.
+
+    Args:
+        loc: the axis μ, a unit vector of shape ``(..., d)`` with d ≥ 2.
+        concentration: any real κ, of shape ``(...)``. Below zero, the mass is around the equator.
+
+    Example:
+        >>> law = Watson(torch.tensor([0.0, 0.0, 1.0]), 10.0)
+        >>> law.log_prob(-law.mode)
+        tensor(0.4057)
+    """
+
+    manifold: Sphere
+    concentration = Parameter()
+    fit: ClassVar[Callable[..., "Watson"]]  # see estimators.watson
+
+    def __init__(
+        self, loc: TensorLike, concentration: TensorLike, validate_args: bool | None = None
+    ) -> None:
+        loc, concentration = promote(loc, concentration)
+        parameters = {"loc": loc, "concentration": concentration}
+        super().__init__(sphere_of("loc", loc), parameters, validate_args)
+
+    @property
+    def arg_constraints(self) -> dict[str, constraints.Constraint]:
+        return {"loc": self.manifold.constraint, "concentration": constraints.real}
+
+    @staticmethod
+    def log_kernel(squared_distance: Tensor, concentration: Tensor) -> Tensor:
+        return log_kernel(squared_distance * sinc_sqrt(squared_distance).square(), concentration)
+
+    @property
+    def _distance_law(self) -> DistanceLaw:
+        return folded_angle(self.manifold)
+
+    def _log_density(self, value: Tensor) -> Tensor:
+        loc, kappa = self._precise_parameters()
+        versine = self.manifold.versine(value.double(), loc)
+        log_normalizer = self._distance_law.log_normalizer(kappa)
+        return (log_kernel(versine * (2 - versine), kappa) - log_normalizer).to(value.dtype)
+
+    def _draw(self, shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
+        return super()._draw(shape, loc, *parameters) * random_direction(shape, 1, loc)
+
+    @property
+    def mode(self) -> Tensor:
+        """μ or, if κ < 0, a point of the equator."""
+        loc = self._centre()
+        across = self.manifold.from_coordinates(loc, torch.eye(1, self.manifold.dim).to(loc)[0])
+        return torch.where(self.concentration.unsqueeze(-1) < 0, across, loc)
+
+    @property
+    def mean(self) -> Tensor:
+        raise NotImplementedError("Watson is equal at x and −x, so it has no single mean.")
+
+
+def log_kernel(squared_sine: Tensor, kappa: Tensor) -> Tensor:
+    """κ cos² θ, less its largest value as a constant, so that large terms do not cancel."""
+    return (kappa - kappa.detach().clamp(min=0)) - kappa * squared_sine
+
+
+def folded_angle(sphere: Sphere) -> DistanceLaw:
+    return _FoldedAngle(sphere, Watson.log_kernel)
