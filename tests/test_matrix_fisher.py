@@ -177,7 +177,7 @@ def test_a_matrix_fisher_guide_reaches_the_posterior(space, estimator):
 
     assert law().has_rsample == (space != Stiefel(2, 2))
     elbo = particles(estimator, 200 if law().has_rsample else 4000)
-    train(model, lambda: pyro.sample("x", law()), 100, elbo, 0.3)
+    train(model, lambda: pyro.sample("x", law()), 200, elbo, 0.3)
     assert kl_divergence(law(), posterior) < 0.005 < 0.2 < kl_divergence(prior, posterior)
 
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from .blocks import BLOCK_SIZE
-from .corners import Corners
+from .corners import Corners, applied
 
 _DURATION = 18.0  # the adjoint decays at a rate near 1, and in the worst cases found at 0.6
 _LEAST_RATE = 0.95
@@ -31,51 +31,43 @@ _TIE = 1e-9
 class _Path:
     """Each gap shrinks as its depth does, which falls at unit speed to ``knee`` and then decays.
 
-    Tensors have the batch on their last axis.
+    Its tensors have shape (gaps, 1, laws), and its results have the times on that middle axis.
     """
 
     corners: Corners
     gaps: Tensor
     depths: Tensor
-    knee: Tensor
+    knee: Tensor | float
 
     def at(self, times: Tensor) -> tuple[Tensor, ...]:
         """The gaps' closure and speeds, the corners' speeds, and each kind's Δc · s and ω."""
-        scaled, times = self.depths / self.knee, times.view(-1, *[1] * self.knee.dim()) / self.knee
-        excess = scaled + scaled.neg().expm1().neg().log() - times
-        remaining = torch.logaddexp(excess, excess.new_zeros(()))
+        scaled = self.depths / self.knee
+        excess = scaled + scaled.neg().expm1().neg().log() - times.unsqueeze(-1) / self.knee
+        remaining = torch.nn.functional.softplus(excess, threshold=40)
         gaps = self.gaps * (remaining / scaled)
         padded = gaps + _TIE * (1 + self.depths)  # at a tie any ω is exact, and this picks one
         speeds = padded * (excess.sigmoid() / (remaining * self.knee))
-        falls = self.corners.drops @ torch.stack([speeds, padded])
-        first, second = (falls.index_select(-2, end) for end in self.corners.ends)
-        span_speeds, spans = first.sub_(second)
-        return self.gaps - gaps, speeds, falls[0], spans, span_speeds.div_(spans)
+        spans, falls = self.corners.spans(padded), applied(self.corners.drops, speeds)
+        return self.gaps - gaps, speeds, falls, spans, self.corners.spans(speeds).div_(spans)
 
 
 def _choose_path(corners: Corners, gaps: Tensor) -> tuple[_Path, float]:
     """The path with the highest knee on which the adjoint decays, and its fastest rate."""
-    depths = corners.depths(gaps).T.clamp(min=_TIE)
-    slowest = corners.decays[corners.decays > 0].min().item()
-    count = math.ceil(math.log2(slowest)) + 1
-    knees = torch.logspace(0, math.log2(slowest), count, 2, dtype=gaps.dtype, device=gaps.device)
-    probes = torch.linspace(0, _DURATION, 4, dtype=gaps.dtype, device=gaps.device)
-    # The slowest mode is the hop to the nearest corner, damped by the edges that overlap it, as
-    # far as mass returns along them.
-    nearest = corners.drops[1:].sum(-1).argmin() + 1
-    overlaps = corners.points @ corners.points.T
-    (first, second), hop = corners.ends, overlaps[0] - overlaps[nearest]
-    squares = 2 * (overlaps[0, 0] - overlaps[first, second])
-    damping = corners.rates * (hop[first] - hop[second]).square() / (squares * hop[0])
-    *_, falls, spans, ratios = _Path(corners, gaps.T, depths, knees.view(-1, 1, 1)).at(probes)
-    returning = ratios / (1 + spans.abs() / knees.view(-1, 1, 1))
-    rates = torch.hypot(falls[:, :, nearest], damping @ returning).mean(0)
-    knee = torch.where(rates >= _LEAST_RATE, knees.unsqueeze(-1), 1.0).amax(0, keepdim=True)
-    path = _Path(corners, gaps.T, depths, knee)
+    gaps, depths = (each.T.unsqueeze(1) for each in (gaps, corners.depths(gaps).clamp(min=_TIE)))
+    octaves = math.log2(corners.decays[corners.decays > 0].min().item())
+    probes, path = torch.linspace(0, _DURATION, 4).to(gaps), _Path(corners, gaps, depths, 1.0)
+    if octaves > 1:  # a knee of 1 always serves, but is stiff in large spaces
+        knees = 2 ** torch.linspace(0, octaves, math.ceil(octaves) + 1).to(gaps)
+        tried = knees.repeat_interleave(gaps.size(-1))
+        copies = _Path(corners, gaps.tile(len(knees)), depths.tile(len(knees)), tried)
+        *_, falls, spans, ratios = copies.at(probes)
+        # The slowest mode is the hop to the nearest corner, damped by the edges that overlap it,
+        # as far as mass returns along them.
+        damping = applied(corners.damping.unsqueeze(0), ratios / (1 + spans.abs() / tried))[0]
+        rates = torch.hypot(falls[corners.nearest], damping).mean(0)
+        path.knee = torch.where(rates >= _LEAST_RATE, tried, 1.0).view(len(knees), -1).amax(0)
     *_, falls, _, ratios = path.at(probes)
-    leaving = corners.laplacian(ratios)[0]
-    fastest = (falls + 2 * leaving).nan_to_num(0.0).max().item()
-    return path, fastest
+    return path, (falls + 2 * corners.laplacian(ratios)[0]).nan_to_num(0.0).max().item()
 
 
 def _times(fastest: float) -> list[float]:
@@ -103,28 +95,29 @@ def flow_gradient(corners: Corners, s: Tensor, blocks: Iterable[tuple[Tensor, Te
     parts = []
     for part in s.new_tensor(times).split(count):
         closed, speeds, falls, _, ratios = path.at(part)
-        parts.append((closed.permute(2, 1, 0), speeds, falls, ratios))
-    forcings, centre = s.new_zeros(len(times), 2, len(corners.points), len(s)), None
-    for diagonals, flows in blocks:
+        parts.append((closed.permute(2, 0, 1).contiguous(), speeds, falls, ratios))
+    forcings = [s.new_zeros(len(falls), 2, *falls.shape[1:]) for *_, falls, _ in parts]
+    for index, (diagonals, flows) in enumerate(blocks):
         # How far below the mode each draw lies, for each unit of each gap. Any centre is exact.
         drops = (corners.points[0] - diagonals) @ corners.spread.T
-        centre = drops.mean(1, keepdim=True) if centre is None else centre
-        for (closed, *_, ratios), forcing in zip(parts, forcings.split(count), strict=True):
+        if index == 0:
+            centre = drops.mean(1, keepdim=True)
+        for (closed, *_, ratios), forcing in zip(parts, forcings, strict=True):
             forcing[:, 0] += corners.forcing(ratios, ((drops - centre) @ closed).exp_(), flows)
 
-    def systems(centre: Tensor) -> Iterator[tuple[Tensor, ...]]:
-        for (_, speeds, falls, ratios), forcing in zip(parts, forcings.split(count), strict=True):
+    def systems() -> Iterator[tuple[Tensor, ...]]:
+        for (_, speeds, falls, ratios), forcing in zip(parts, forcings, strict=True):
             leaving, coupling = corners.laplacian(ratios)
-            diagonal = (centre * speeds).sum(1, keepdim=True) - falls - leaving
-            yield from zip(forcing, diagonal, coupling, strict=True)
+            diagonal = (centre.permute(2, 1, 0) * speeds).sum(0) - falls.add_(leaving)
+            terms = forcing, diagonal.unsqueeze(1), coupling.unsqueeze(2)
+            yield from zip(*(each.unbind(-2) for each in terms), strict=True)
 
     def slope(y: Tensor, forcing: Tensor, diagonal: Tensor, coupling: Tensor) -> Tensor:
         return corners.inflow(coupling, y).add_(forcing).addcmul_(diagonal, y)
 
     # Beside the forced solution runs a free one, which forgets its start and ends as the masses.
-    assert centre is not None
-    stream, y = systems(centre[:, 0].T), s.new_zeros(2, len(corners.points), len(s))
-    end, y[1, 0] = next(stream), 1.0
+    stream, y = systems(), s.new_zeros(len(corners.points), 2, len(s))
+    end, y[0, 1] = next(stream), 1.0
     for later, earlier in zip(times[::2], times[2::2], strict=False):  # Runge-Kutta, of order 4
         step, start, middle, end = later - earlier, end, next(stream), next(stream)
         first = slope(y, *start)
@@ -132,7 +125,7 @@ def flow_gradient(corners: Corners, s: Tensor, blocks: Iterable[tuple[Tensor, Te
         third = slope(y.add(second, alpha=step / 2), *middle)
         fourth = slope(y.add(third, alpha=step), *end)
         y.add_(second.add_(third), alpha=step / 3).add_(first.add_(fourth), alpha=step / 6)
-    forced, free = y
+    forced, free = y.unbind(1)
     return (free * (forced.sum(0) / free.sum(0)) - forced).T @ (corners.points[0] - corners.points)
 
 

@@ -33,8 +33,9 @@ class Corners(ABC):
         drops: how many times each gap separates each corner's c · s from the mode's.
         neighbours: for each corner, the other end of each of its edges.
         kinds: for each of those edges, its plane and so its Δc.
-        ends: the two ends of one edge of each kind.
         rates: of each kind.
+        nearest: the corner that the fewest gaps separate from the mode.
+        damping: how fast each kind of edge relaxes the difference between those two.
         modes: Kronecker factors of the Laplacian's eigenvectors, or none for a complete graph.
         decays: its eigenvalues.
         field: for frames, twice the rate at which a single sign flips. Otherwise zero.
@@ -57,36 +58,56 @@ class Corners(ABC):
         one = self.used.scatter_reduce(
             0, self.kinds.flatten(), positions, "amin", include_self=False
         )
-        self.ends = one // kinds.size(1), self._sources[one]
+        self._ends = first, second = one // kinds.size(1), self._sources[one]
         self.drops = ((points[0] - points) @ self.spread.T).round()
         cost = torch.where(self.drops > 0, self.drops.sum(-1, keepdim=True), math.inf)
-        self._nearest = self.drops[cost.argmin(0)]
+        self._depths, self.nearest = self.drops[cost.argmin(0)], int(cost.amin(1).argmin())
+        overlaps = points @ points.T
+        blank = torch.full_like(overlaps, len(self.used), dtype=torch.long)
+        self._matrix = blank.scatter_(1, neighbours, self.kinds).flatten()
+        hop, squares = (
+            overlaps[0] - overlaps[self.nearest],
+            overlaps[0, 0] - overlaps[first, second],
+        )
+        self.damping = self.rates * (hop[first] - hop[second]).square() / (2 * squares * hop[0])
 
     def gaps(self, s: Tensor) -> Tensor:
         return s @ self.simple.T
 
     def depths(self, gaps: Tensor) -> Tensor:
         """For each gap, the fall from the mode to the nearest corner that it separates."""
-        return gaps @ self._nearest.T
+        return gaps @ self._depths.T
+
+    def spans(self, gaps: Tensor) -> Tensor:
+        """Δc · s for each kind of edge, up to a fixed sign. The gaps are on the first axis."""
+        falls = applied(self.drops, gaps)
+        return falls.index_select(0, self._ends[0]).sub_(falls.index_select(0, self._ends[1]))
 
     @abstractmethod
     def forcing(self, ratios: Tensor, weights: Tensor, flows: Tensor) -> Tensor:
-        """The sum over draws and turns of ω × weight × flow, as (times, corners, laws).
+        """The sum over draws and turns of ω × weight × flow, as (corners, times, laws).
 
-        ``ratios`` holds ω as (times, kinds, laws), and ``weights`` has shape (laws, draws, times).
+        ``ratios`` holds ω as (kinds, times, laws), and ``weights`` has shape (laws, draws, times).
         """
 
     def laplacian(self, ratios: Tensor) -> tuple[Tensor, Tensor]:
         """At each time, L's diagonal and the rest of it in the form that ``inflow`` takes."""
-        rates = self._by_edge(ratios * self.rates.unsqueeze(-1))
-        return rates.sum(2), rates
+        rates = ratios * self.rates.view(-1, 1, 1)
+        if self.modes:
+            rates = self._by_edge(rates)
+        else:  # a complete graph's matrix needs no gathering when it is used
+            rates = torch.nn.functional.pad(rates, (0, 0, 0, 0, 0, 1)).index_select(0, self._matrix)
+            rates = rates.unflatten(0, (len(self.points), -1))
+        return rates.sum(1), rates
 
     def inflow(self, coupling: Tensor, u: Tensor) -> Tensor:
-        """−L u without its diagonal, for ``u`` of shape (copies, corners, laws)."""
-        return u.index_select(1, self._sources).view(-1, *coupling.shape).mul_(coupling).sum(2)
+        """−L u without its diagonal at one time, for ``u`` of shape (corners, copies, laws)."""
+        if self.modes:
+            u = u.index_select(0, self._sources).view(len(u), -1, *u.shape[1:])
+        return (coupling * u).sum(1)
 
     def _by_edge(self, ratios: Tensor) -> Tensor:
-        return ratios.index_select(1, self.kinds.flatten()).unflatten(1, self.kinds.shape)
+        return ratios.index_select(0, self.kinds.flatten()).unflatten(0, self.kinds.shape)
 
 
 class SignCorners(Corners):
@@ -118,40 +139,46 @@ class SignCorners(Corners):
         self.modes = () if n <= 3 and bits == n - 1 else self._hadamard
         self.decays = count * (n - count)
         twist = 1 - 2 * ((points < 0).sum(-1, keepdim=True) // 2 % 2).double()
-        self._twists = torch.stack([twist.abs(), twist]).unsqueeze(1)
+        self._twists = torch.cat([twist.abs(), twist], 1)[..., None, None]
         both, alone = waves[:, i] * waves[:, j] / 2, waves[:, single]
         plain, twisted = torch.cat([both, both, alone], -1), torch.cat([-both, both, 0 * alone], -1)
         leaving = torch.zeros_like(plain).scatter_(1, torch.cat(kinds, -1), 1.0)
-        self._tables = (torch.cat([leaving, plain, twisted]) * rates)[:, self.used]
+        tables = torch.stack([leaving, plain, twisted], 1).flatten(0, 1)
+        self._tables = (tables * rates)[:, self.used]
 
     def forcing(self, ratios: Tensor, weights: Tensor, flows: Tensor) -> Tensor:
-        flows, by_law = flows[:, :, : len(self.used)], ratios.permute(2, 0, 1)
+        flows, by_law = flows[:, :, : len(self.used)], ratios.permute(2, 1, 0).contiguous()
         if flows.size(1) == 1:
             forcing = (by_law * weights.mT) @ flows[:, 0]
         else:
             summed = (weights.mT @ flows.flatten(2)).unflatten(-1, flows.shape[2:])
             forcing = (by_law.unsqueeze(-1) * summed).sum(-2)
-        return forcing.permute(1, 2, 0)
+        return forcing.permute(2, 1, 0)
 
     def laplacian(self, ratios: Tensor) -> tuple[Tensor, Tensor]:
         if not self.modes:
             return super().laplacian(ratios)
-        tables = (self._tables @ ratios).unflatten(1, (3, 1, -1))
-        return tables[:, 0, 0], tables[:, 1:]
+        tables = applied(self._tables, ratios).unflatten(0, (-1, 3))
+        return tables[:, 0], tables[:, 1:]
 
     def inflow(self, coupling: Tensor, u: Tensor) -> Tensor:
         if not self.modes:
             return super().inflow(coupling, u)
-        waves = self._transform(self._twists * u).mul_(coupling)
-        plain, twisted = self._transform(waves)
-        return plain.addcmul_(self._twists[1], twisted)
+        waves = self._transform(self._twists * u.unsqueeze(1)).mul_(coupling)
+        plain, twisted = self._transform(waves).unbind(1)
+        return torch.addcmul(plain, self._twists[:, 1], twisted)
 
     def _transform(self, u: Tensor) -> Tensor:
-        result, columns = u, u.size(-1)
-        for factor in reversed(self._hadamard):
-            result = factor @ result.view(-1, len(factor), columns)
-            columns *= len(factor)
+        first, *later = self._hadamard
+        result = first @ u.view(len(first), -1)
+        for factor in later:
+            result = factor @ result.view(len(first), len(factor), -1)
         return result.view(u.shape)
+
+
+def applied(matrix: Tensor, values: Tensor) -> Tensor:
+    """The product with the first axis of ``values``."""
+    return (matrix @ values.flatten(1)).view(len(matrix), *values.shape[1:])
 
 
 def _hadamard(bits: int) -> Tensor:
@@ -186,8 +213,8 @@ class SubsetCorners(Corners):
 
     def forcing(self, ratios: Tensor, weights: Tensor, flows: Tensor) -> Tensor:
         if flows.size(-1) == 1:
-            return self._by_edge(ratios).mul_(flows[..., 0]).sum(2).mul_(weights.permute(2, 1, 0))
-        return self._by_edge(ratios).mul_(torch.einsum("ldt,celd->tcel", weights, flows)).sum(2)
+            return self._by_edge(ratios).mul_(flows.mT).sum(1).mul_(weights[:, 0].T)
+        return self._by_edge(ratios).mul_(torch.einsum("ldt,celd->cetl", weights, flows)).sum(1)
 
 
 sign_corners, subset_corners = constant(SignCorners), constant(SubsetCorners)

@@ -83,8 +83,9 @@ def _all_columns(axes: Tensor, s: Tensor, owners: Tensor, acceptance: Tensor) ->
         return torch.cat(columns, -1), uniform(shape, s) > log_acceptance[..., 0].exp()
 
     least = acceptance.nan_to_num(1.0).min().item()
-    draws = rejection_sample(propose, owners, least).view(-1, *axes.mT.shape[1:]).mT
-    return polish(draws, 1)  # noise that lay near the span of other columns has magnified rounding
+    draws = rejection_sample(propose, owners, least, axes[0].numel())
+    # Noise that lay near the span of the other columns has magnified rounding.
+    return polish(draws.view(-1, *axes.mT.shape[1:]).mT, 1)
 
 
 def _first_column(axes: Tensor, s: Tensor, owners: Tensor) -> Tensor:

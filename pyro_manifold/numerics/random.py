@@ -12,6 +12,7 @@ from .tensors import Shape, norm
 
 _MAX_ROUNDS = 200
 _PROPOSALS_A_ROUND = 1536
+_NUMBERS_A_ROUND = 2**20
 _MAX_PROPOSALS_AN_ENTRY = 16
 _BULK_FROM = 2**13
 
@@ -66,6 +67,7 @@ def rejection_sample(
     propose: Callable[[Shape, Tensor], tuple[Tensor, Tensor]],
     parameter: Tensor,
     acceptance: float | None = None,
+    width: int = 1,
 ) -> Tensor:
     """One accepted proposal for each row of ``parameter``.
 
@@ -75,11 +77,14 @@ def rejection_sample(
             copies at once, as a round's cost is then all overhead.
         parameter: what the proposals depend on.
         acceptance: the least chance that a proposal is accepted, if it may be under a half.
+        width: the numbers in a proposal, if they may be many.
     """
     result, pending = parameter, None
     most = _MAX_PROPOSALS_AN_ENTRY if acceptance is None else math.ceil(2 / acceptance - 1.5)
     rounds = math.ceil(_MAX_ROUNDS / (acceptance or 1))
-    room = max(_PROPOSALS_A_ROUND, parameter.size(0) if acceptance else 0)
+    room = max(
+        min(_PROPOSALS_A_ROUND, _NUMBERS_A_ROUND // width), parameter.size(0) if acceptance else 0
+    )
     for _ in range(rounds):
         count = parameter.size(0)
         copies = min(most, max(1, room // max(count, 1)))
