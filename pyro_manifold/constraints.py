@@ -8,9 +8,11 @@ from torch.distributions import constraints
 from .manifolds.base import OnManifold
 from .numerics.tensors import first_failure
 
-__all__ = ["OnManifold", "require"]
+__all__ = ["FINITE", "OnManifold", "require"]
 
+FINITE = constraints.greater_than(-math.inf)
 _RULES = {
+    FINITE: "finite",
     constraints.nonnegative: "finite and at least 0",
     constraints.positive: "finite and above 0",
     constraints.lower_cholesky: "finite and lower triangular, with a diagonal above 0",

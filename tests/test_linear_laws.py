@@ -20,6 +20,7 @@ from pyro_manifold import (
     Stiefel,
     Uniform,
 )
+from pyro_manifold.distributions.watson import folded_angle
 from pyro_manifold.numerics import frame_draws, subspace_draws
 
 from .cases import sparing
@@ -234,6 +235,14 @@ def test_draws_move_as_the_continuity_equation_demands(space, seed):
 )
 def test_the_continuity_equation_in_large_spaces(family):
     assert continuity_error(family, family.parameter()) < 1e-3
+
+
+def test_gradient_where_one_axis_balances_all_the_others():
+    """The mass passes slowly between them there. The angle to that axis moves as a quantile."""
+    kappa, axis = tensor(110.0).requires_grad_(), torch.eye(200, dtype=F64)[0]
+    angles = Bingham(kappa * axis.outer(axis)).rsample((5,))[:, 0].abs().acos()
+    exact = folded_angle(Sphere(199)).velocity(angles.detach(), kappa.detach()).sum()
+    assert_close(torch.autograd.grad(angles.sum(), kappa)[0], exact, atol=0, rtol=1e-4)
 
 
 def check_gradients(family, groups, draws):

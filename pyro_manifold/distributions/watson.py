@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
+from ..constraints import FINITE, require
 from ..manifolds import Sphere
 from ..numerics.random import random_direction
 from ..numerics.series import sinc_sqrt
@@ -57,6 +58,10 @@ class Watson(IsotropicDistribution):
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:
         return {"loc": self.manifold.constraint, "concentration": constraints.real}
+
+    def _check_parameters(self) -> None:
+        require("concentration", self._parameters["concentration"], FINITE)
+        super()._check_parameters()
 
     @staticmethod
     def log_kernel(squared_distance: Tensor, concentration: Tensor) -> Tensor:

@@ -4,79 +4,19 @@ The equation of the corners' masses π holds point by point, up to a divergence.
 W = ρ π, and R the turns, (diag(c · h) − L) W − W′ = div Σ ω ρ R(π) R. Integrating that against the
 adjoint solution, along any path on which it dies out, therefore solves the continuity equation. The
 result is an exact velocity at every point, with no Markov chain.
-
-The straight path to zero would weight draws by a far wider law, and give infinite variance. Ours
-closes every large gap at one speed, which ends the adjoint while the law has barely changed.
 """
 
-import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from .blocks import BLOCK_SIZE
-from .corners import Corners, applied
+from .corner_path import choose_path
+from .corners import Corners
 
-_DURATION = 18.0  # the adjoint decays at a rate near 1, and in the worst cases found at 0.6
-_LEAST_RATE = 0.95
-_FIRST_STEP = 0.15
-_LONGEST_STEP = 1.2
-_STABLE_STEP = 2.5  # times the fastest rate
-_TIE = 1e-9
-
-
-@dataclass
-class _Path:
-    """Each gap shrinks as its depth does, which falls at unit speed to ``knee`` and then decays.
-
-    Its tensors have shape (gaps, 1, laws), and its results have the times on that middle axis.
-    """
-
-    corners: Corners
-    gaps: Tensor
-    depths: Tensor
-    knee: Tensor | float
-
-    def at(self, times: Tensor) -> tuple[Tensor, ...]:
-        """The gaps' closure and speeds, the corners' speeds, and each kind's Δc · s and ω."""
-        scaled = self.depths / self.knee
-        excess = scaled + scaled.neg().expm1().neg().log() - times.unsqueeze(-1) / self.knee
-        remaining = torch.nn.functional.softplus(excess, threshold=40)
-        gaps = self.gaps * (remaining / scaled)
-        padded = gaps + _TIE * (1 + self.depths)  # at a tie any ω is exact, and this picks one
-        speeds = padded * (excess.sigmoid() / (remaining * self.knee))
-        spans, falls = self.corners.spans(padded), applied(self.corners.drops, speeds)
-        return self.gaps - gaps, speeds, falls, spans, self.corners.spans(speeds).div_(spans)
-
-
-def _choose_path(corners: Corners, gaps: Tensor) -> tuple[_Path, float]:
-    """The path with the highest knee on which the adjoint decays, and its fastest rate."""
-    gaps, depths = (each.T.unsqueeze(1) for each in (gaps, corners.depths(gaps).clamp(min=_TIE)))
-    octaves = math.log2(corners.decays[corners.decays > 0].min().item())
-    probes, path = torch.linspace(0, _DURATION, 4).to(gaps), _Path(corners, gaps, depths, 1.0)
-    if octaves > 1:  # a knee of 1 always serves, but is stiff in large spaces
-        knees = 2 ** torch.linspace(0, octaves, math.ceil(octaves) + 1).to(gaps)
-        tried = knees.repeat_interleave(gaps.size(-1))
-        copies = _Path(corners, gaps.tile(len(knees)), depths.tile(len(knees)), tried)
-        *_, falls, spans, ratios = copies.at(probes)
-        # The slowest mode is the hop to the nearest corner, damped by the edges that overlap it,
-        # as far as mass returns along them.
-        damping = applied(corners.damping.unsqueeze(0), ratios / (1 + spans.abs() / tried))[0]
-        rates = torch.hypot(falls[corners.nearest], damping).mean(0)
-        path.knee = torch.where(rates >= _LEAST_RATE, tried, 1.0).view(len(knees), -1).amax(0)
-    *_, falls, _, ratios = path.at(probes)
-    return path, (falls + 2 * corners.laplacian(ratios)[0]).nan_to_num(0.0).max().item()
-
-
-def _times(fastest: float) -> list[float]:
-    """The ends and middles of the steps, from the path's far end back to its start."""
-    times = [0.0]
-    while (time := times[-1]) < _DURATION:
-        step = min(_FIRST_STEP * math.exp(time / 4), _LONGEST_STEP, _STABLE_STEP / max(fastest, 1))
-        times += [time + step / 2, time + step]
-    return times[::-1]
+_KEPT_PARTS = 32  # of the path; the others are computed again, to bound the memory
 
 
 def flow_gradient(corners: Corners, s: Tensor, blocks: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
@@ -89,24 +29,25 @@ def flow_gradient(corners: Corners, s: Tensor, blocks: Iterable[tuple[Tensor, Te
             ``corners.forcing`` takes: the slope of each corner's mass along each turn, times that
             of the function to be differentiated.
     """
-    path, fastest = _choose_path(corners, corners.gaps(s))
-    times = _times(fastest)
-    count = max(1, BLOCK_SIZE // (corners.width * len(s)))
-    parts = []
-    for part in s.new_tensor(times).split(count):
-        closed, speeds, falls, _, ratios = path.at(part)
-        parts.append((closed.permute(2, 0, 1).contiguous(), speeds, falls, ratios))
-    forcings = [s.new_zeros(len(falls), 2, *falls.shape[1:]) for *_, falls, _ in parts]
+    path, times = choose_path(corners, s)
+    groups = s.new_tensor(times).split(max(1, BLOCK_SIZE // (corners.width * len(s))))
+    kept = [path.at(group) for group in groups[:_KEPT_PARTS]]
+
+    def parts() -> Iterator[tuple[tuple[Tensor, ...], Tensor]]:
+        return zip(chain(kept, map(path.at, groups[_KEPT_PARTS:])), forcings, strict=True)
+
+    forcings = [s.new_zeros(len(corners.points), 2, len(group), len(s)) for group in groups]
     for index, (diagonals, flows) in enumerate(blocks):
         # How far below the mode each draw lies, for each unit of each gap. Any centre is exact.
         drops = (corners.points[0] - diagonals) @ corners.spread.T
         if index == 0:
             centre = drops.mean(1, keepdim=True)
-        for (closed, *_, ratios), forcing in zip(parts, forcings, strict=True):
-            forcing[:, 0] += corners.forcing(ratios, ((drops - centre) @ closed).exp_(), flows)
+        for (closed, *_, ratios), forcing in parts():
+            weights = ((drops - centre) @ closed.permute(2, 0, 1).contiguous()).exp_()
+            forcing[:, 0] += corners.forcing(ratios, weights, flows)
 
     def systems() -> Iterator[tuple[Tensor, ...]]:
-        for (_, speeds, falls, ratios), forcing in zip(parts, forcings, strict=True):
+        for (_, speeds, falls, _, ratios), forcing in parts():
             leaving, coupling = corners.laplacian(ratios)
             diagonal = (centre.permute(2, 1, 0) * speeds).sum(0) - falls.add_(leaving)
             terms = forcing, diagonal.unsqueeze(1), coupling.unsqueeze(2)

@@ -138,6 +138,7 @@ class SignCorners(Corners):
         self._hadamard = tuple(_hadamard(size).to(device) for size in sizes)
         self.modes = () if n <= 3 and bits == n - 1 else self._hadamard
         self.decays = count * (n - count)
+        self.steps = self._depths.diagonal().clamp(min=1)  # how often a gap counts in its depth
         twist = 1 - 2 * ((points < 0).sum(-1, keepdim=True) // 2 % 2).double()
         self._twists = torch.cat([twist.abs(), twist], 1)[..., None, None]
         both, alone = waves[:, i] * waves[:, j] / 2, waves[:, single]
