@@ -66,6 +66,25 @@ def test_watson_and_bingham_normalisers(d, kappa):
         assert_close(law.log_prob(x), exact, atol=1e-8, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "law",
+    [
+        *(Watson(unit(1, 2, length=d), kappa) for d in (2, 3, 500) for kappa in (1e17, -1e17)),
+        Kent(torch.eye(3, dtype=F64), 1e17, 2e16),
+        PowerSpherical(unit(1, 2, 2), 1e17),
+    ],
+    ids=lambda law: f"{type(law).__name__}-{law.event_shape[0]}-{law.concentration}",
+)
+def test_huge_concentrations(law):
+    scores, entropy = -law.log_prob(law.sample((2000,))), law.entropy()
+    assert z_scores(scores, entropy) < Z_LIMIT < z_scores(scores, entropy + 0.2 * scores.std())
+
+
+def test_watson_refuses_infinity():
+    with pytest.raises(ValueError, match=r"concentration\[1\] is -inf, but must be finite"):
+        Watson(unit(1, 2), [1.0, -math.inf])
+
+
 def test_bingham_refusals():
     with pytest.raises(ValueError, match=r"C\(n, rank\) is at most 1,024"):
         MatrixBingham(torch.zeros(13, 13), 5)

@@ -198,7 +198,7 @@ def test_the_chain_converges_in_a_third_of_its_sweeps(family):
 
 
 def continuity_error(family, parameter):
-    """div(ρ v) / ρ + ∂ log ρ at one draw, for the velocity v of each entry, over the score's size."""
+    """div(ρ v) / ρ + ∂ log ρ at one draw, for each entry's velocity v, over the score's size."""
     law, n = family(parameter), len(parameter)
     point = law.sample()
     i, j = torch.triu_indices(n, n, 1)
@@ -246,7 +246,7 @@ def test_gradient_where_one_axis_balances_all_the_others():
 
 
 def check_gradients(family, groups, draws):
-    """The mean of exp⟨tilt, statistic⟩ is a ratio of normalisers, and that of a linear one a slope."""
+    """The mean of exp⟨tilt, statistic⟩ is a ratio of normalisers, and of its log a moment."""
     parameter = family.parameter().requires_grad_()
     tilt = family.moment(parameter).detach() + 0.3 * torch.randn_like(parameter) / len(parameter)
     tilt = tilt * (2 / tilt.norm())
@@ -298,7 +298,12 @@ def test_entropy_divergences_and_products(family):
     )
 
 
-@over(*CONNECTED, Family(Stiefel(4, 4), [9, 9, 5, 1]), Family(Stiefel(5, 2), [1e5, 3]))
+@over(
+    *CONNECTED,
+    Family(Stiefel(4, 4), [9, 9, 5, 1]),
+    Family(Stiefel(5, 2), [1e5, 3]),
+    Family(Sphere(39), [60, *[0] * 39]),
+)
 def test_fit_matches_the_moment(family):
     points, weights = family(family.parameter()).sample((2, 60)), torch.rand(60, dtype=F64)
     fitted = family.fit(points.numpy(), weights * 1e-20)

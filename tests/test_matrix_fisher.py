@@ -23,6 +23,7 @@ from pyro_manifold import (
     from_quaternion,
     to_quaternion,
 )
+from pyro_manifold.estimators.moment_matching import parameter_with
 
 from .cases import sparing
 from .grids import grid
@@ -216,7 +217,7 @@ def test_vectorcardiograms():
     assert_close(law.mode, mode, atol=1e-3, rtol=0)
     # The recomputed values are of the frames as typed. Projecting them moves the first by 1e-4.
     values, typed = tensor([16.3286, 5.9528]), tensor(frames)[chosen].mean(0)
-    assert_close(torch.linalg.svdvals(law._law.parameter_with(typed)), values, atol=5e-5, rtol=0)
+    assert_close(torch.linalg.svdvals(parameter_with(law._law, typed)), values, atol=5e-5, rtol=0)
     assert_close(torch.linalg.svdvals(law.parameter), values, atol=2e-4, rtol=0)
 
 

@@ -13,6 +13,7 @@ from ..numerics.orthogonal import polish
 from ..numerics.polar_angle import PolarAngle
 from ..numerics.random import random_direction
 from ..numerics.tensors import Shape, TensorLike, cast, dot, promote, shape_of
+from ..numerics.versine import versine
 from .base import ManifoldDistribution, Parameter
 
 
@@ -61,9 +62,9 @@ class Kent(ManifoldDistribution):
 
     def _log_density(self, value: Tensor) -> Tensor:
         (axes, kappa, beta), x = self._precise_parameters(), value.double()
-        along, major, minor = torch.einsum("...i,...ij->...j", x, axes).unbind(-1)
-        square = dot(x, x).squeeze(-1)
-        energy = kappa * (along * square.rsqrt() - 1) + beta * (major**2 - minor**2) / square
+        major, minor = torch.einsum("...i,...ij->...j", x, axes[..., 1:]).unbind(-1)
+        oval = (major**2 - minor**2) / dot(x, x).squeeze(-1)
+        energy = beta * oval - kappa * versine(x, axes[..., 0])
         return cast(energy - KentAngle().log_normalizer(kappa, beta), value.dtype)
 
     def _draw(self, sample_shape: Shape, axes: Tensor, kappa: Tensor, beta: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from torch.distributions import constraints
 
 from ..constraints import FINITE, require
 from ..manifolds import Sphere
+from ..numerics.radial import NEGLIGIBLE
 from ..numerics.random import random_direction
-from ..numerics.series import sinc_sqrt
+from ..numerics.series import versine_ratio
 from ..numerics.tensors import Shape, TensorLike, promote
 from .base import Parameter
 from .isotropic import DistanceLaw, IsotropicDistribution
@@ -27,6 +28,15 @@ class _FoldedAngle(DistanceLaw):
 
     def log_weight(self, r: Tensor, *parameters: Tensor) -> Tensor:
         return super().log_weight(r, *parameters) + math.log(2)
+
+    def window(self, *parameters: Tensor) -> tuple[Tensor, Tensor]:
+        # In u = sin² θ the log density is m log u − κ u, which peaks inside only if κ > m.
+        kappa, m = parameters[0].detach(), (self.manifold.dim - 1) / 2
+        inside, slope = kappa > m, (m - kappa).clamp(min=0)
+        reach = (2 * NEGLIGIBLE / (slope + (slope**2 + 2 * NEGLIGIBLE * m).sqrt())).sqrt()
+        sines = (max(math.sqrt(m) + side * math.sqrt(NEGLIGIBLE), 0) for side in (-1, 1))
+        low, high = ((sine * kappa.rsqrt()).clamp(max=1).asin() for sine in sines)
+        return low.where(inside, reach.clamp(max=1).acos()), high.where(inside, self.upper)
 
 
 class Watson(IsotropicDistribution):
@@ -65,7 +75,8 @@ class Watson(IsotropicDistribution):
 
     @staticmethod
     def log_kernel(squared_distance: Tensor, concentration: Tensor) -> Tensor:
-        return log_kernel(squared_distance * sinc_sqrt(squared_distance).square(), concentration)
+        versine = squared_distance * versine_ratio(squared_distance)
+        return log_kernel(versine * (2 - versine), (1 - versine).square(), concentration)
 
     @property
     def _distance_law(self) -> DistanceLaw:
@@ -73,9 +84,9 @@ class Watson(IsotropicDistribution):
 
     def _log_density(self, value: Tensor) -> Tensor:
         loc, kappa = self._precise_parameters()
-        versine = self.manifold.versine(value.double(), loc)
-        log_normalizer = self._distance_law.log_normalizer(kappa)
-        return (log_kernel(versine * (2 - versine), kappa) - log_normalizer).to(value.dtype)
+        near, far = (self.manifold.versine(value.double(), pole) for pole in (loc, -loc))
+        energy = log_kernel(near * far, (far - near).square() / 4, kappa)
+        return (energy - self._distance_law.log_normalizer(kappa)).to(value.dtype)
 
     def _draw(self, shape: Shape, loc: Tensor, *parameters: Tensor) -> Tensor:
         return super()._draw(shape, loc, *parameters) * random_direction(shape, 1, loc)
@@ -92,9 +103,11 @@ class Watson(IsotropicDistribution):
         raise NotImplementedError("Watson is equal at x and −x, so it has no single mean.")
 
 
-def log_kernel(squared_sine: Tensor, kappa: Tensor) -> Tensor:
+def log_kernel(squared_sine: Tensor, squared_cosine: Tensor, kappa: Tensor) -> Tensor:
     """κ cos² θ, less its largest value as a constant, so that large terms do not cancel."""
-    return (kappa - kappa.detach().clamp(min=0)) - kappa * squared_sine
+    return torch.where(
+        kappa > 0, kappa - kappa.detach() - kappa * squared_sine, kappa * squared_cosine
+    )
 
 
 def folded_angle(sphere: Sphere) -> DistanceLaw:

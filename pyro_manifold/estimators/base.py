@@ -9,7 +9,6 @@ from torch.distributions import constraints
 
 from ..constraints import require
 from ..manifolds import Manifold, SymmetricSpace
-from ..numerics.linear_law import refuse_flat
 from ..numerics.tensors import TensorLike, broadcast, first_failure, leading_shape, promote
 
 Estimator = TypeVar("Estimator", bound=Callable[..., Any])
@@ -85,6 +84,16 @@ def require_width(variance: Tensor) -> None:
     """Refuse data sets that have no variance, to rounding, across some direction of a sphere."""
     if not (wide := variance > 1e-12).all():
         refuse_flat(wide)
+
+
+def refuse_flat(wide: Tensor) -> NoReturn:
+    """Name the first data set that is not ``wide`` in every direction that a law can narrow in."""
+    label, _ = first_failure("points", wide)
+    raise ValueError(
+        f"All {label} with positive weight agree in some direction, to rounding, so the likelihood "
+        "grows without bound as the law narrows there. Add distinct points, or put a prior on the "
+        "parameters."
+    )
 
 
 def refuse_identical(spread_out: Tensor) -> NoReturn:

@@ -13,6 +13,7 @@ from ..numerics.orthogonal import polish
 from ..numerics.subspace_law import SubspaceLaw
 from ..numerics.tensors import TensorLike, shape_of
 from .base import checked_weights, fits, nonempty, scatter
+from .moment_matching import parameter_with
 
 
 @fits(MatrixFisher)
@@ -35,7 +36,7 @@ def fit_frames(
     mean = torch.einsum("...k,...kij->...ij", shares, polish(data.double()))
     n, p = space.event_shape
     law = FrameLaw(n, p, isinstance(space, SpecialOrthogonal))
-    return cls(law.parameter_with(mean).to(data.dtype), space)
+    return cls(parameter_with(law, mean).to(data.dtype), space)
 
 
 @fits(Bingham)
@@ -69,6 +70,5 @@ def fit_subspaces(
 def _parameter(frames: Tensor, shares: Tensor) -> Tensor:
     n, p = shape_of(frames)[-2:]
     require_normaliser("points", n, p)
-    return (
-        SubspaceLaw(n, p).parameter_with(scatter(polish(frames.double()), shares)).to(frames.dtype)
-    )
+    moment = scatter(polish(frames.double()), shares)
+    return parameter_with(SubspaceLaw(n, p), moment).to(frames.dtype)

@@ -32,7 +32,8 @@ def fit(cls: type[Watson], points: TensorLike, weights: TensorLike | None = None
 
     def likelihood(x: Tensor, along: Tensor) -> Tensor:
         kappa = x.sinh()[..., 0]
-        return log_kernel(1 - along[..., 0], kappa) - folded_angle(sphere).log_normalizer(kappa)
+        energy = log_kernel(1 - along[..., 0], along[..., 0], kappa)
+        return energy - folded_angle(sphere).log_normalizer(kappa)
 
     start = ((along * d - 1) / (2 * along * (1 - along))).asinh()
     best = maximize(likelihood, start, along)

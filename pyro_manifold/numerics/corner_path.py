@@ -1,8 +1,8 @@
 """The path in s along which ``corner_flow`` integrates, and its steps.
 
-Any path on which the adjoint dies out is exact. The straight one to zero would weight draws by a far
-wider law, and give infinite variance. This one closes every large gap at one speed, which ends the
-adjoint while the law has barely changed.
+Any path on which the adjoint dies out is exact. The straight one to zero would weight draws by a
+far wider law, and give infinite variance. This one closes every large gap at one speed, which ends
+the adjoint while the law has barely changed.
 """
 
 import math
@@ -28,9 +28,9 @@ _TIE = 1e-9
 class Path:
     """Each gap's depth falls at unit speed to ``knee``, and then decays.
 
-    Between signs, that fixes each gap as a difference of two depths. Between subsets such gaps would
-    barely move, and a crowd of tied corners that holds the mass would not mix, so there each gap
-    shrinks in proportion to its depth.
+    Between signs, that fixes each gap as a difference of two depths. Between subsets such gaps
+    would barely move, and a crowd of tied corners that holds the mass would not mix, so there each
+    gap shrinks in proportion to its depth.
 
     Its tensors have shape (gaps, 1, laws), and its results have the times on that middle axis.
     """

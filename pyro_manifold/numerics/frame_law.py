@@ -41,7 +41,7 @@ class FrameLaw(LinearLaw):
         hessian = covariance + (apart - together) / 2 - own.diag_embed()
         return Curvature(hessian, (apart, together, outward))
 
-    def _respond(self, axes: Axes, curvature: Curvature, change: Tensor) -> Tensor:
+    def respond(self, axes: Axes, curvature: Curvature, change: Tensor) -> Tensor:
         (apart, together, outward), turned = curvature.ratios, change @ axes.right
         top = axes.left.mT @ turned
         diagonal = (curvature.hessian * top.diagonal(0, -2, -1).unsqueeze(-2)).sum(-1)

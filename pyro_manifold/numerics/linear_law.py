@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,12 +18,11 @@ from .corner_flow import flow_gradient
 from .corner_masses import corner_masses
 from .corners import Corners
 from .fast_path import FastPath, Gradients, first_order, replayed, untraced
-from .tensors import Shape, first_failure
+from .tensors import Shape
 
 MAX_CORNERS = 1024
 MAX_CONCENTRATION = 1e10  # where rounding a point to float64 moves its log density by 1e-6
 _LEAST_GAP = 1e-6  # balances rounding against truncation in a divided difference
-_MAX_NEWTON_STEPS = 100
 _FLOW_SIZE = 16 * BLOCK_SIZE
 
 
@@ -42,7 +41,7 @@ class Curvature(NamedTuple):
     """The second derivatives of a function of the parameter that depends on s alone.
 
     ``hessian`` is that in s. ``ratios`` are those along the turns, which are divided differences of
-    the gradient, in the form that the law's ``_respond`` takes.
+    the gradient, in the form that the law's ``respond`` takes.
     """
 
     hessian: Tensor
@@ -69,7 +68,7 @@ class LinearLaw(ABC):
         """Of the log normaliser, from the mean and the covariance of the corners below the mode."""
 
     @abstractmethod
-    def _respond(self, axes: Axes, curvature: Curvature, change: Tensor) -> Tensor:
+    def respond(self, axes: Axes, curvature: Curvature, change: Tensor) -> Tensor:
         """The second derivative, times a change of the parameter."""
 
     @abstractmethod
@@ -88,7 +87,7 @@ class LinearLaw(ABC):
         points, (below, shares) = self.corners(s.device).points, self.masses(s)
         return below + s @ points[0], shares @ points
 
-    def _expand(self, s: Tensor) -> tuple[Tensor, Tensor, Curvature]:
+    def expand(self, s: Tensor) -> tuple[Tensor, Tensor, Curvature]:
         """As ``masses``, with the mean's fall from the mode for the shares, and the curvature."""
         corners = self.corners(s.device)
         gaps = corners.gaps(s)
@@ -114,42 +113,9 @@ class LinearLaw(ABC):
 
         def pull_back(parameter: Tensor, _: Tensor, grad: Tensor) -> Tensor:
             axes = self.decompose(parameter)
-            return self._respond(axes, self._expand(axes.s)[2], grad)
+            return self.respond(axes, self.expand(axes.s)[2], grad)
 
         return first_order("A first moment", untraced(compute, parameter), parameter, pull_back)
-
-    def parameter_with(self, moment: Tensor) -> Tensor:
-        """The inverse of ``moment``, which must lie inside its range."""
-
-        def inverse(hessian: Tensor) -> Tensor:
-            # Scaled, as concentrations differ in size. For subspaces one shift of s does nothing.
-            corners = self.corners(hessian.device)
-            spread = corners.spread[corners.drops.any(0)]
-            in_gaps = spread @ hessian @ spread.T
-            units = in_gaps.diagonal(0, -2, -1).abs().clamp(min=1e-300).rsqrt().unsqueeze(-1)
-            solved = torch.linalg.pinv(units * in_gaps * units.mT, hermitian=True, rtol=1e-13)
-            return (units * spread).mT @ solved @ (units * spread)
-
-        def solve(moment: Tensor) -> Tensor:
-            axes, corners = self.decompose(moment), self.corners(moment.device)
-            target, s = corners.points[0] - axes.s, torch.zeros_like(axes.s)
-            for _ in range(_MAX_NEWTON_STEPS):
-                _, deficit, curvature = self._expand(s)
-                step = (inverse(curvature.hessian) * (deficit - target).unsqueeze(-2)).sum(-1)
-                s = corners.gaps(s + step).clamp(min=0) @ corners.spread
-                if not (bounded := ~(s.abs() > MAX_CONCENTRATION).any(-1)).all():
-                    refuse_flat(bounded)
-                if not (((deficit - target) * step).sum(-1) > 1e-12).any():
-                    return axes.compose(s)
-            raise RuntimeError(f"The concentrations did not converge in {_MAX_NEWTON_STEPS} steps.")
-
-        def pull_back(_: Tensor, parameter: Tensor, grad: Tensor) -> Tensor:
-            axes = self.decompose(parameter)
-            hessian, ratios = self._expand(axes.s)[2]
-            ratios = tuple(torch.where(each == 0, 0.0, 1 / each) for each in ratios)
-            return self._respond(axes, Curvature(inverse(hessian), ratios), grad)
-
-        return first_order("A fit", untraced(solve, moment), moment, pull_back)
 
     def rsample(self, shape: Shape, parameter: Tensor) -> Tensor:
         """Draws with the leading axes ``shape``, with unbiased first derivatives."""
@@ -202,9 +168,9 @@ class _LogNormalizer(FastPath):
 
     def formula(self, parameter: Tensor) -> Tensor:
         axes, change = self.law.decompose(parameter), parameter - parameter.detach()
-        below, deficit, curvature = self.law._expand(axes.s)
+        below, deficit, curvature = self.law.expand(axes.s)
         top = self.law.corners(parameter.device).points[0]
-        slope = axes.compose(top - deficit) + self.law._respond(axes, curvature, change) / 2
+        slope = axes.compose(top - deficit) + self.law.respond(axes, curvature, change) / 2
         return below + axes.s @ top + (slope * change).sum((-2, -1))
 
     def forward(self, parameter: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
@@ -215,15 +181,6 @@ class _LogNormalizer(FastPath):
     def backward(self, grad: Tensor, needed: Any, *saved: Tensor) -> Gradients:
         left, mean, right = saved
         return (Axes(left, mean, right).compose(mean * grad.unsqueeze(-1)),)
-
-
-def refuse_flat(wide: Tensor) -> NoReturn:
-    """Name the first data set that is not ``wide`` in every direction that a law can narrow in."""
-    raise ValueError(
-        f"All {first_failure('points', wide)[0]} with positive weight agree in some direction, to "
-        "rounding, so the likelihood grows without bound as the law narrows there. Add distinct "
-        "points, or put a prior on the parameters."
-    )
 
 
 def pairs(values: Tensor, sign: int) -> Tensor:

@@ -27,7 +27,7 @@ class SubspaceLaw(LinearLaw):
         apart = off_diagonal((pairs(top, -1) - pairs(deficit, -1)) / pairs(s, -1))
         return Curvature(covariance + (apart - apart.sum(-1).diag_embed()) / 2, (apart,))
 
-    def _respond(self, axes: Axes, curvature: Curvature, change: Tensor) -> Tensor:
+    def respond(self, axes: Axes, curvature: Curvature, change: Tensor) -> Tensor:
         turned = axes.left.mT @ hermitian_part(change) @ axes.left
         diagonal = (curvature.hessian * turned.diagonal(0, -2, -1).unsqueeze(-2)).sum(-1)
         return axes.left @ (curvature.ratios[0] * turned + diagonal.diag_embed()) @ axes.left.mT
