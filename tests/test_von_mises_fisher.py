@@ -12,6 +12,7 @@ from torch.distributions import kl_divergence
 from torch.testing import assert_close
 
 from pyro_manifold import Sphere, Torus, Uniform, VonMisesFisher
+from pyro_manifold.numerics import polar_angle
 
 from .cases import both_dtypes
 from .grids import grid
@@ -346,3 +347,9 @@ def test_first_use_under_inference_mode_does_not_spoil_later_gradients():
         VonMisesFisher(unit(1, length=313), 2.0).entropy()
     VonMisesFisher(unit(1, length=313), kappa).mean_resultant_length.backward()
     assert kappa.grad.item() == pytest.approx(vmf_moments(313, 2.0)[2])
+
+
+def test_a_proposal_on_either_pole_gives_that_pole(monkeypatch):
+    """On the circle, the cosine of a proposal rounds to ±1 a few times in 1e9."""
+    monkeypatch.setattr(polar_angle, "rejection_sample", lambda *_: tensor([1.0, -1.0]))
+    assert polar_angle.PolarAngle(2).sample((2,), tensor(3.0)).tolist() == [0, math.pi]

@@ -93,8 +93,8 @@ class PolarAngle(RadialLaw):
         pull = kappa / (root + half)  # (1 − b) / (1 + b), for b = half / (κ + root)
         cosine = rejection_sample(self._propose, pull.expand(shape).reshape(-1)).view(shape)
         # cot²(θ/2) = (1 + cosine) / (b (1 − cosine))
-        negative_inverse_b = (kappa + root).mul_(-1 / half)
-        return (cosine + 1.0).div_(cosine - 1.0).mul_(negative_inverse_b).rsqrt_().atan_().mul_(2.0)
+        inverse_b = (kappa + root).div_(half)
+        return (cosine + 1.0).div_(1.0 - cosine).mul_(inverse_b).rsqrt_().atan_().mul_(2.0)
 
     def _propose(self, shape: Shape, pull: Tensor) -> tuple[Tensor, Tensor]:
         level, turn, radial = uniform((3, *shape), pull).unbind()

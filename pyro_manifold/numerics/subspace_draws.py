@@ -73,7 +73,10 @@ def by_chain(s: Tensor, p: int, sweeps: int) -> Tensor:
     """Gibbs sweeps from the mode. Each turns every pair of rows, by half a von Mises angle."""
     n, s = s.size(-1), s.T
     x = identity(n, s)[:, :p, None].repeat(1, 1, s.size(-1))
-    for i, j in _rounds(n, s.device) * sweeps:
+    rounds = _rounds(n, s.device)
+    # In their own order the rounds would pass mass only between neighbouring rows.
+    for k in torch.rand(sweeps, len(rounds), device="cpu").argsort().flatten().tolist():
+        i, j = rounds[k]
         first, second, gap = x[i], x[j], s[i] - s[j]
         height = ((first + second) * (first - second)).sum(1) / 2
         across = (first * second).sum(1)
