@@ -14,6 +14,7 @@ from pyro_manifold import (
     Euclidean,
     Grassmann,
     Hyperbolic,
+    MatrixFisher,
     Product,
     RiemannianGaussian,
     SpecialOrthogonal,
@@ -24,11 +25,17 @@ from pyro_manifold import (
 )
 
 from .cases import both_dtypes
-from .test_geometry import every_manifold
+from .test_geometry import MANIFOLDS, every_manifold
 from .truth import F64, as_dtype, embedded, random_points, tensor
+
+symmetric_spaces = pytest.mark.parametrize(
+    "manifold", [each for each in MANIFOLDS if hasattr(each, "roots")], ids=str
+)
 
 
 def cloud(manifold, *shape, scale=0.25):
+    if not hasattr(manifold, "roots"):
+        return MatrixFisher.from_mode(random_points(manifold), scale**-2).sample(shape)
     return RiemannianGaussian(manifold, random_points(manifold), scale).sample(shape)
 
 
@@ -137,7 +144,7 @@ def test_a_spent_bound_raises():
         frechet_mean(SPD(3), points, max_steps=1)
 
 
-@every_manifold
+@symmetric_spaces
 @both_dtypes
 def test_fit_recovers_the_law_and_matches_its_moment(manifold, dtype):
     truth = RiemannianGaussian(manifold, as_dtype(random_points(manifold), dtype), 0.3)
@@ -150,7 +157,7 @@ def test_fit_recovers_the_law_and_matches_its_moment(manifold, dtype):
     assert_close(law.mean_squared_distance, manifold.squared_distance(law.loc, points).mean())
 
 
-@every_manifold
+@symmetric_spaces
 def test_identical_points_have_a_mean_but_no_fit(manifold):
     points = random_points(manifold, 2)[[0, 0, 0, 1]]
     assert manifold.distance(frechet_mean(manifold, points[:3]), points[0]) < 1e-12

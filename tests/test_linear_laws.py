@@ -245,6 +245,21 @@ def test_gradient_where_one_axis_balances_all_the_others():
     assert_close(torch.autograd.grad(angles.sum(), kappa)[0], exact, atol=0, rtol=1e-4)
 
 
+@pytest.mark.parametrize("size", [1e5, 1e9])
+@over(
+    Family(Stiefel(5, 3), [1, 0.5, 0.5]),
+    Family(SO(4), [1, 0.7, 0.5, -0.2]),
+    Family(Grassmann(5, 2), [1, 0.7, 0.1, 0, 0]),
+)
+def test_concentrated_draws_shrink_as_gaussian_ones_do(family, size):
+    parameter, size = family.parameter(), tensor(size).requires_grad_()
+    law = family(size * parameter)
+    fall = (
+        (family.statistic(law.mode.detach()) - family.statistic(law.rsample((5,)))) * parameter
+    ).sum()
+    assert_close(torch.autograd.grad(fall, size)[0], -fall / size, atol=0, rtol=1e-4)
+
+
 def check_gradients(family, groups, draws):
     """The mean of exp⟨tilt, statistic⟩ is a ratio of normalisers, and of its log a moment."""
     parameter = family.parameter().requires_grad_()
@@ -326,6 +341,11 @@ def test_fit_refuses_data_that_allow_no_estimate(family):
     points[1] = points[1, 0].clone()
     with pytest.raises(ValueError, match=r"All points\[1\] .* agree in some direction"):
         family.fit(points)
+    few = points[0, : 2 if isinstance(family.space, SO | Sphere) else 1].repeat(
+        5, *[1] * (points.dim() - 2)
+    )
+    with pytest.raises(ValueError, match="agree in some direction"):
+        family.fit(few.round(decimals=4))
 
 
 @pytest.mark.parametrize("validate", [True, False])

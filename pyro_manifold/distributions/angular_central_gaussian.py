@@ -10,8 +10,8 @@ from ..numerics.orthogonal import orthonormalize
 from ..numerics.random import standard_normal
 from ..numerics.tensors import Shape, TensorLike, cast, norm, shape_of
 from .base import ManifoldDistribution, Parameter
+from .directional import sphere_of
 from .linear import real_matrices
-from .von_mises_fisher import sphere_of
 
 
 class _AngularGaussian(ManifoldDistribution):

@@ -2,18 +2,13 @@
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
 
-from ..manifolds import Sphere
 from ..numerics.power_angle import PowerAngle
 from ..numerics.series import versine_ratio
-from ..numerics.tensors import TensorLike, promote
-from .base import Parameter
-from .isotropic import IsotropicDistribution
-from .von_mises_fisher import sphere_of
+from .directional import DirectionalDistribution
 
 
-class PowerSpherical(IsotropicDistribution):
+class PowerSpherical(DirectionalDistribution):
     """The law on unit vectors with density proportional to (1 + μ·x)^κ.
 
     It is close to ``VonMisesFisher(μ, κ / 2)`` at large κ, and its draws need no rejection test.
@@ -27,20 +22,6 @@ class PowerSpherical(IsotropicDistribution):
         >>> law.log_prob(law.mode)
         tensor(-0.1331)
     """
-
-    manifold: Sphere
-    concentration = Parameter()
-
-    def __init__(
-        self, loc: TensorLike, concentration: TensorLike, validate_args: bool | None = None
-    ) -> None:
-        loc, concentration = promote(loc, concentration)
-        parameters = {"loc": loc, "concentration": concentration}
-        super().__init__(sphere_of("loc", loc), parameters, validate_args)
-
-    @property
-    def arg_constraints(self) -> dict[str, constraints.Constraint]:
-        return {"loc": self.manifold.constraint, "concentration": constraints.nonnegative}
 
     @staticmethod
     def log_kernel(squared_distance: Tensor, concentration: Tensor) -> Tensor:

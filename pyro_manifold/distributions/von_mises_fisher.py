@@ -5,18 +5,16 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
-from torch.distributions import constraints
 
-from ..manifolds import Sphere
 from ..numerics.polar_angle import PolarAngle
 from ..numerics.series import versine_ratio
-from ..numerics.tensors import TensorLike, norm, promote, shape_of
-from .base import ManifoldDistribution, Parameter
-from .isotropic import IsotropicDistribution
+from ..numerics.tensors import norm
+from .base import ManifoldDistribution
+from .directional import DirectionalDistribution
 from .uniform import Uniform
 
 
-class VonMisesFisher(IsotropicDistribution):
+class VonMisesFisher(DirectionalDistribution):
     """The law on unit vectors of length d with density proportional to exp(κ μ·x).
 
     The normaliser is (2π)^(d/2) I_(d/2−1)(κ) / κ^(d/2−1), against surface area.
@@ -35,20 +33,7 @@ class VonMisesFisher(IsotropicDistribution):
         torch.Size([5, 3])
     """
 
-    manifold: Sphere
-    concentration = Parameter()
     fit: ClassVar[Callable[..., "VonMisesFisher"]]  # see estimators.von_mises_fisher
-
-    def __init__(
-        self, loc: TensorLike, concentration: TensorLike, validate_args: bool | None = None
-    ) -> None:
-        loc, concentration = promote(loc, concentration)
-        parameters = {"loc": loc, "concentration": concentration}
-        super().__init__(sphere_of("loc", loc), parameters, validate_args)
-
-    @property
-    def arg_constraints(self) -> dict[str, constraints.Constraint]:
-        return {"loc": self.manifold.constraint, "concentration": constraints.nonnegative}
 
     @staticmethod
     def log_kernel(squared_distance: Tensor, concentration: Tensor) -> Tensor:
@@ -104,17 +89,6 @@ class VonMisesFisher(IsotropicDistribution):
         dtype = torch.promote_types(self._prototype.dtype, other._prototype.dtype)
         updated = VonMisesFisher(loc.to(dtype), kappa.to(dtype), self._validate_args).expand(shape)
         return updated, updated._result(log_integral)
-
-
-def sphere_of(name: str, vectors: Tensor) -> Sphere:
-    """The sphere that holds unit vectors of this length."""
-    shape = shape_of(vectors)
-    if not shape or shape[-1] < 2:
-        raise ValueError(
-            f"{name} has shape {tuple(shape)}, but needs unit vectors of length 2 or more on its "
-            "last axis. For an angle a, use (cos a, sin a)."
-        )
-    return Sphere(shape[-1] - 1)
 
 
 def polar_form(vector: Tensor, fallback: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,10 +14,9 @@ from ..manifolds import Sphere
 from ..numerics.radial import NEGLIGIBLE
 from ..numerics.random import random_direction
 from ..numerics.series import versine_ratio
-from ..numerics.tensors import Shape, TensorLike, promote
-from .base import Parameter
-from .isotropic import DistanceLaw, IsotropicDistribution
-from .von_mises_fisher import sphere_of
+from ..numerics.tensors import Shape
+from .directional import DirectionalDistribution
+from .isotropic import DistanceLaw
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class _FoldedAngle(DistanceLaw):
         return low.where(inside, reach.clamp(max=1).acos()), high.where(inside, self.upper)
 
 
-class Watson(IsotropicDistribution):
+class Watson(DirectionalDistribution):
     """The law on unit vectors with density proportional to exp(κ (μ·x)²), equal at x and −x.
 
     It is ``Bingham`` with A = κ μμᵀ, at a cost that is linear in the length d.
@@ -54,16 +53,7 @@ class Watson(IsotropicDistribution):
         tensor(0.4057)
     """
 
-    manifold: Sphere
-    concentration = Parameter()
     fit: ClassVar[Callable[..., "Watson"]]  # see estimators.watson
-
-    def __init__(
-        self, loc: TensorLike, concentration: TensorLike, validate_args: bool | None = None
-    ) -> None:
-        loc, concentration = promote(loc, concentration)
-        parameters = {"loc": loc, "concentration": concentration}
-        super().__init__(sphere_of("loc", loc), parameters, validate_args)
 
     @property
     def arg_constraints(self) -> dict[str, constraints.Constraint]:

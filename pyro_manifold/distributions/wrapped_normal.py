@@ -59,7 +59,8 @@ class WrappedNormal(LocatedDistribution):
             raise ValueError(
                 f"manifold is {manifold!r}, but WrappedNormal supports Euclidean, Hyperbolic, SPD, "
                 "HPD and their products; Circle, Torus and their products; Sphere, "
-                "SpecialOrthogonal(3) and Grassmann(n, 1). Use RiemannianGaussian elsewhere."
+                "SpecialOrthogonal(3) and Grassmann(n, 1). Use MatrixFisher on Stiefel, and "
+                "RiemannianGaussian elsewhere."
             )
         name, given = ("scale", scale) if scale_tril is None else ("scale_tril", scale_tril)
         if given is None or (scale is not None and scale_tril is not None):

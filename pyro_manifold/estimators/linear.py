@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from ..distributions.bingham import Bingham, MatrixBingham, require_normaliser
+from ..distributions.directional import sphere_of
 from ..distributions.linear import real_matrices
 from ..distributions.matrix_fisher import MatrixFisher, frames_of
-from ..distributions.von_mises_fisher import sphere_of
 from ..manifolds import Grassmann, SpecialOrthogonal, Stiefel
 from ..numerics.frame_law import FrameLaw
 from ..numerics.orthogonal import polish

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from ..numerics.fast_path import first_order, untraced
-from ..numerics.linear_law import MAX_CONCENTRATION, Curvature, LinearLaw
+from ..numerics.linear_law import Curvature, LinearLaw
 from .base import refuse_flat
 
 _MAX_STEPS = 200
 _LEAST_GAIN = 1e-12
+_LEAST_MARGIN = 2e-8  # a squared spread; closer in, the Hessian is lost in rounding
 _ROUNDING = 1e-8  # of a log likelihood
 
 
@@ -30,6 +31,10 @@ def _solve(law: LinearLaw, moment: Tensor) -> Tensor:
     """The axes are the moment's. Newton's method finds s, halving each step that loses."""
     axes, corners = law.decompose(moment), law.corners(moment.device)
     target = corners.points[0] - axes.s
+    # The range of moments has a face across each gap, where that gap would be infinite.
+    margins = target @ corners.spread[corners.drops.any(0)].T
+    if not (inside := (margins > _LEAST_MARGIN).all(-1)).all():
+        refuse_flat(inside)
     s = step = torch.zeros_like(target)
     best = torch.full_like(target[..., :1], -torch.inf)
     for _ in range(_MAX_STEPS):
@@ -40,8 +45,6 @@ def _solve(law: LinearLaw, moment: Tensor) -> Tensor:
         newton = (_inverse(law, curvature.hessian) * (deficit - target).unsqueeze(-2)).sum(-1)
         s, best = torch.where(better, trial, s), torch.where(better, likelihood, best)
         step = torch.where(better, newton, step / 2)
-        if not (bounded := (s.abs() <= MAX_CONCENTRATION).all(-1)).all():
-            refuse_flat(bounded)
         if better.all() and (((deficit - target) * step).sum(-1) <= _LEAST_GAIN).all():
             return axes.compose(s + step)
     raise RuntimeError(f"The concentrations did not converge in {_MAX_STEPS} steps.")

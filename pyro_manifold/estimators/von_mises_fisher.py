@@ -2,7 +2,8 @@
 
 import torch
 
-from ..distributions.von_mises_fisher import VonMisesFisher, polar_form, sphere_of
+from ..distributions.directional import sphere_of
+from ..distributions.von_mises_fisher import VonMisesFisher, polar_form
 from ..numerics.polar_angle import PolarAngle
 from ..numerics.tensors import TensorLike, norm
 from .base import checked_weights, fits, nonempty, refuse_identical

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..distributions.von_mises_fisher import sphere_of
+from ..distributions.directional import sphere_of
 from ..distributions.watson import Watson, folded_angle, log_kernel
 from ..numerics.hermitian import leading_subspace
 from ..numerics.newton import maximize

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions.constraints import Constraint
 
+from ..numerics.orthogonal import stretch
 from ..numerics.tensors import dot, first_failure, leading_shape, promote, shape_of
 
 TOLERANCE = 1e-3  # admits data typed to four digits
@@ -223,6 +224,32 @@ class Dimensioned:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.dim})"
+
+
+@dataclass(frozen=True, repr=False)
+class Framed:
+    """A mixin for the spaces whose points are n × p matrices with orthonormal columns."""
+
+    n: int
+    p: int
+
+    def __post_init__(self) -> None:
+        for name in ("n", "p"):
+            object.__setattr__(self, name, operator.index(getattr(self, name)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.n}, {self.p})"
+
+    @property
+    def event_shape(self) -> torch.Size:
+        return torch.Size([self.n, self.p])
+
+    @property
+    def ambient_shape(self) -> torch.Size:
+        return self.event_shape
+
+    def deviation(self, x: Tensor) -> Tensor:
+        return stretch(x)
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,7 +1,6 @@
 """Subspaces of a fixed dimension."""
 
 import math
-import operator
 from dataclasses import dataclass
 
 import torch
@@ -13,17 +12,16 @@ from ..numerics.orthogonal import (
     nearest_orthogonal,
     orthonormalize,
     polish,
-    stretch,
 )
 from ..numerics.principal_angles import SquaredSubspaceAngles
 from ..numerics.roots import Roots, log_unit_sphere_area
 from ..numerics.tensors import TensorLike, identity, in_double, promote
-from .base import CompactManifold
+from .base import CompactManifold, Framed
 from .symmetric import SymmetricSpace
 
 
 @dataclass(frozen=True, repr=False)
-class Grassmann(CompactManifold, SymmetricSpace):
+class Grassmann(Framed, CompactManifold, SymmetricSpace):
     """The p-dimensional subspaces of Rⁿ. A point is any orthonormal basis, of shape ``(n, p)``.
 
     The distance is the norm of the principal angles. A tangent vector at X is a V with XᵀV = 0,
@@ -35,8 +33,6 @@ class Grassmann(CompactManifold, SymmetricSpace):
         tensor(1.5708)
     """
 
-    n: int
-    p: int
     injectivity_radius = math.pi / 2
     remedy = (
         "Points have orthonormal columns: make them so with Grassmann.project, or convert "
@@ -44,13 +40,9 @@ class Grassmann(CompactManifold, SymmetricSpace):
     )
 
     def __post_init__(self) -> None:
-        for name in ("n", "p"):
-            object.__setattr__(self, name, operator.index(getattr(self, name)))
+        super().__post_init__()
         if not 0 < self.p < self.n:
             raise ValueError(f"Grassmann needs 0 < p < n, not n = {self.n} and p = {self.p}.")
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.n}, {self.p})"
 
     @property
     def dim(self) -> int:  # type: ignore[override]
@@ -60,14 +52,6 @@ class Grassmann(CompactManifold, SymmetricSpace):
     def rank(self) -> int:
         """How many principal angles can differ from zero."""
         return min(self.p, self.n - self.p)
-
-    @property
-    def event_shape(self) -> torch.Size:
-        return torch.Size([self.n, self.p])
-
-    @property
-    def ambient_shape(self) -> torch.Size:
-        return self.event_shape
 
     @property
     def log_volume(self) -> float:
@@ -82,9 +66,6 @@ class Grassmann(CompactManifold, SymmetricSpace):
     @property
     def noise_size(self) -> int:
         return (self.n + self.p) * self.rank
-
-    def deviation(self, x: Tensor) -> Tensor:
-        return stretch(x)
 
     def project(self, x: TensorLike) -> Tensor:
         """An orthonormal basis of the columns' span, or NaN if they are dependent."""

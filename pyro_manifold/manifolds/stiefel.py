@@ -1,7 +1,6 @@
 """Orthonormal frames."""
 
 import math
-import operator
 from dataclasses import dataclass
 
 import torch
@@ -15,15 +14,15 @@ from ..numerics.frame_geodesics import (
     frame_transport,
     split_velocity,
 )
-from ..numerics.orthogonal import nearest_frame, pack_skew, polish, stretch, unpack_skew
+from ..numerics.orthogonal import nearest_frame, pack_skew, polish, unpack_skew
 from ..numerics.roots import log_unit_sphere_area
 from ..numerics.tensors import TensorLike, first_failure, in_double, promote
-from .base import CompactManifold
+from .base import CompactManifold, Framed
 from .grassmann import Grassmann
 
 
 @dataclass(frozen=True, repr=False)
-class Stiefel(CompactManifold):
+class Stiefel(Framed, CompactManifold):
     """Matrices of shape ``(n, p)`` with orthonormal columns, under the canonical metric.
 
     A tangent vector at X is X A + N with A skew and XᵀN = 0, of squared length ½‖A‖² + ‖N‖².
@@ -35,33 +34,19 @@ class Stiefel(CompactManifold):
         tensor(1.5708)
     """
 
-    n: int
-    p: int
     remedy = "Points have orthonormal columns: make them so with Stiefel.project."
 
     def __post_init__(self) -> None:
-        for name in ("n", "p"):
-            object.__setattr__(self, name, operator.index(getattr(self, name)))
+        super().__post_init__()
         if not 0 < self.p <= self.n or self.n < 2:
             raise ValueError(
                 f"Stiefel needs 0 < p ≤ n and n ≥ 2, not n = {self.n} and p = {self.p}. A frame's "
                 "vectors are its columns."
             )
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.n}, {self.p})"
-
     @property
     def dim(self) -> int:  # type: ignore[override]
         return math.comb(self.p, 2) + self.p * (self.n - self.p)
-
-    @property
-    def event_shape(self) -> torch.Size:
-        return torch.Size([self.n, self.p])
-
-    @property
-    def ambient_shape(self) -> torch.Size:
-        return self.event_shape
 
     @property
     def injectivity_radius(self) -> float:
@@ -71,9 +56,6 @@ class Stiefel(CompactManifold):
     @property
     def log_volume(self) -> float:
         return sum(log_unit_sphere_area(self.n - 1 - i) for i in range(self.p))
-
-    def deviation(self, x: Tensor) -> Tensor:
-        return stretch(x)
 
     def project(self, x: TensorLike) -> Tensor:
         """The nearest frame. Arrays and lists are accepted."""

@@ -38,8 +38,7 @@ class PolarAngle(RadialLaw):
     upper = math.pi
 
     def log_weight(self, r: Tensor, kappa: Tensor) -> Tensor:
-        log_area = torch.xlogy(self.length - 2, r.sin()) + log_unit_sphere_area(self.length - 2)
-        return log_area - kappa * _versine(r)
+        return log_parallel_area(self.length, r) - kappa * _versine(r)
 
     def log_normalizer(self, kappa: Tensor) -> Tensor:
         return self._look_up(kappa)[0]
@@ -153,6 +152,11 @@ class _LogDensity(FastPath):
         if not needed[2]:
             return *by_points, None
         return *by_points, grad * (_mean_versine(kappa, odds_a_kappa).to(grad.dtype) - versine)
+
+
+def log_parallel_area(length: int, angle: Tensor) -> Tensor:
+    """Of the unit vectors of this length at ``angle`` from a given one."""
+    return torch.xlogy(length - 2, angle.sin()) + log_unit_sphere_area(length - 2)
 
 
 def _versine(angle: Tensor) -> Tensor:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from .polar_angle import log_parallel_area
 from .quadrature import gauss_legendre
 from .radial import RadialLaw
 from .random import chi
-from .roots import log_unit_sphere_area
 from .tensors import Shape
 
 _TAIL_NODES = 28
@@ -29,8 +29,7 @@ class PowerAngle(RadialLaw):
     upper = math.pi
 
     def log_weight(self, r: Tensor, kappa: Tensor) -> Tensor:
-        log_area = torch.xlogy(self.length - 2, r.sin()) + log_unit_sphere_area(self.length - 2)
-        return log_area + torch.xlogy(2 * kappa, (r / 2).cos())
+        return log_parallel_area(self.length, r) + torch.xlogy(2 * kappa, (r / 2).cos())
 
     def log_normalizer(self, kappa: Tensor) -> Tensor:
         b = (self.length - 1) / 2
