@@ -20,11 +20,6 @@ class _Quadratic(LinearDistribution):
     def _law(self) -> SubspaceLaw:
         return SubspaceLaw(self.event_shape[0], self.event_shape[1:].numel())
 
-    @staticmethod
-    def _energy(parameter: Tensor, frames: Tensor) -> Tensor:
-        image = torch.einsum("...jk,...ij->...ki", frames, parameter)
-        return (image * frames.mT).sum((-2, -1))
-
     @property
     def mode(self) -> Tensor:
         """The leading eigenvectors of A; one choice of them, if there are several."""
@@ -58,6 +53,12 @@ class Bingham(_Quadratic):
         require_normaliser("parameter", size, 1)
         super().__init__(Sphere(size - 1), matrices, validate_args)
 
+    @staticmethod
+    def _energy(parameter: Tensor, points: Tensor) -> Tensor:
+        ones = parameter.new_ones(shape_of(parameter)[-1])  # sum is slow on short rows
+        image = torch.einsum("...i,...ij->...j", points, parameter)
+        return (image * points) @ ones / (points.square() @ ones)
+
 
 class MatrixBingham(_Quadratic):
     """The law on ``Grassmann(n, rank)`` with density proportional to exp tr(XᵀAX).
@@ -83,6 +84,10 @@ class MatrixBingham(_Quadratic):
         space = Grassmann(size, rank)
         require_normaliser("parameter", size, space.p)
         super().__init__(space, matrices, validate_args)
+
+    @staticmethod
+    def _energy(parameter: Tensor, points: Tensor) -> Tensor:
+        return (torch.einsum("...jk,...ij->...ki", points, parameter) * points.mT).sum((-2, -1))
 
     @property
     def rank(self) -> int:

@@ -12,7 +12,15 @@ from ..numerics.blocks import in_blocks
 from ..numerics.fast_path import is_eager, needs_graph
 from ..numerics.linear_law import MAX_CONCENTRATION, LinearLaw
 from ..numerics.orthogonal import polish, stretch
-from ..numerics.tensors import Shape, TensorLike, cast, first_failure, promote, shape_of
+from ..numerics.tensors import (
+    Shape,
+    TensorLike,
+    cast,
+    first_failure,
+    leading_shape,
+    promote,
+    shape_of,
+)
 from .base import ManifoldDistribution, Parameter
 from .uniform import Uniform
 
@@ -23,7 +31,7 @@ _FLOAT32_REACH = 200.0  # the sum of a parameter's entries up to which float32 s
 class LinearDistribution(ManifoldDistribution):
     """A law with density proportional to exp ⟨``parameter``, a statistic of the point⟩.
 
-    A family gives ``_law`` and ``_energy``. Both see a unit vector as a frame of one column.
+    A family gives ``_law`` and ``_energy``. The first sees a unit vector as a frame of one column.
     """
 
     parameter = Parameter()
@@ -38,8 +46,8 @@ class LinearDistribution(ManifoldDistribution):
 
     @staticmethod
     @abstractmethod
-    def _energy(parameter: Tensor, frames: Tensor) -> Tensor:
-        """The log density up to its normaliser."""
+    def _energy(parameter: Tensor, points: Tensor) -> Tensor:
+        """The log density up to its normaliser, of exact frames or of vectors of any length."""
 
     def _check_parameters(self) -> None:
         valid = self._prototype.abs() <= MAX_CONCENTRATION
@@ -59,20 +67,21 @@ class LinearDistribution(ManifoldDistribution):
         return new
 
     def _log_density(self, value: Tensor) -> Tensor:
-        frames, parameter = value if self.event_dim == 2 else value.unsqueeze(-1), self._prototype
-        log_z = self._law.log_normalizer(self._precise_parameter()) + self.manifold.log_volume
-        if self._are_exact(frames):
-            return self._energy(cast(parameter, value.dtype), frames).sub_(log_z.to(value.dtype))
+        parameter = self._precise_parameter()
+        log_z = self._law.log_normalizer(parameter) + self.manifold.log_volume
+        if self.event_dim == 2 and self._are_exact(value):
+            return self._energy(cast(self._prototype, value.dtype), value).sub_(
+                log_z.to(value.dtype)
+            )
 
-        def score(_: Shape, frames: Tensor, parameter: Tensor, log_z: Tensor) -> Tensor:
-            return cast(self._energy(parameter, polish(frames.double())) - log_z, value.dtype)
+        def score(_: Shape, points: Tensor, parameter: Tensor, log_z: Tensor) -> Tensor:
+            points = polish(points.double()) if self.event_dim == 2 else points.double()
+            return cast(self._energy(parameter, points) - log_z, value.dtype)
 
-        operands = [frames, self._precise_parameter(), log_z]
         if parameter.dim() > 2:
-            return score((), *operands)
-        return in_blocks(
-            score, shape_of(frames)[:-2], operands, [2, 2, 0], self.event_shape.numel()
-        )
+            return score((), value, parameter, log_z)
+        shape, dims = leading_shape(value, self.event_dim), [self.event_dim, 2, 0]
+        return in_blocks(score, shape, [value, parameter, log_z], dims, self.event_shape.numel())
 
     def _are_exact(self, frames: Tensor) -> bool:
         """Whether projecting many points would change nothing, at many times the cost of the rest.

@@ -84,10 +84,10 @@ class MatrixFisher(LinearDistribution):
         return FrameLaw(n, p, isinstance(self.manifold, SpecialOrthogonal))
 
     @staticmethod
-    def _energy(parameter: Tensor, frames: Tensor) -> Tensor:
+    def _energy(parameter: Tensor, points: Tensor) -> Tensor:
         if parameter.dim() == 2:
-            return frames.flatten(-2) @ parameter.flatten()
-        return torch.einsum("...ij,...ij->...", frames, parameter)
+            return points.flatten(-2) @ parameter.flatten()
+        return torch.einsum("...ij,...ij->...", points, parameter)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         if self._law.p == self._law.n and not self._law.proper:

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .blocks import in_blocks
 from .fast_path import constant, is_eager, needs_graph
 from .hermitian import compose, eigensystem, hermitian_part
-from .tensors import identity, pick, shape_of
+from .tensors import Shape, identity, pick, shape_of
 
 _LEAST_COSINE = -0.4
 _ANGLE_DEGREE = 30
@@ -19,7 +20,12 @@ _ANGLE_DEGREE = 30
 
 def stretch(a: Tensor) -> Tensor:
     """How far the columns are from orthonormal: half the largest entry of AᵀA − I."""
-    return (a.mT @ a - identity(shape_of(a)[-1], a)).abs().amax((-2, -1)) * 0.5
+    *batch, n, p = shape_of(a)
+
+    def measure(_: Shape, a: Tensor) -> Tensor:
+        return (a.mT @ a - identity(p, a)).abs().amax((-2, -1)) * 0.5
+
+    return in_blocks(measure, batch, [a], [2], n * p)
 
 
 def skew_part(a: Tensor) -> Tensor:

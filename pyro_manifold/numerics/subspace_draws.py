@@ -31,7 +31,8 @@ def draw_axes(s: Tensor, owners: Tensor) -> Tensor:
         log_acceptance = (ratio.log() - ratio + 1).mul_(n / 2)
         return noise.div_(stretched), uniform(shape, scales) > log_acceptance.exp_()
 
-    return rejection_sample(propose, variances.sqrt()[owners], min(0.4, 0.8 / math.sqrt(n)))
+    # Half the rate gives enough copies for most small batches to end in one round.
+    return rejection_sample(propose, variances.sqrt()[owners], 0.4 / math.sqrt(n), n)
 
 
 def draw_subspaces(s: Tensor, p: int, owners: Tensor) -> Tensor:
