@@ -6,7 +6,7 @@ adjoint solution, along any path on which it dies out, therefore solves the cont
 result is an exact velocity at every point, with no Markov chain.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import torch
@@ -19,7 +19,7 @@ from .corners import Corners
 _KEPT_PARTS = 32  # of the path; the others are computed again, to bound the memory
 
 
-def flow_gradient(corners: Corners, s: Tensor, blocks: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+def flow_gradient(corners: Corners, s: Tensor, blocks: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
     """The gradient in ``s`` of a sum over draws, each of which moves with the exact velocity.
 
     Args:
@@ -29,28 +29,34 @@ def flow_gradient(corners: Corners, s: Tensor, blocks: Iterable[tuple[Tensor, Te
             ``corners.forcing`` takes: the slope of each corner's mass along each turn, times that
             of the function to be differentiated.
     """
-    path, times = choose_path(corners, s)
+
+    def drops_of(diagonals: Tensor) -> Tensor:
+        """How far below the mode each draw lies, for each unit of each gap."""
+        return (corners.points[0] - diagonals) @ corners.spread.T
+
+    # Any centre is exact. One among the draws keeps the solution from growing or shrinking.
+    opening = next(blocks)
+    centre = drops_of(opening[0]).mean(1, keepdim=True).permute(2, 1, 0)
+    path, times = choose_path(corners, s, centre)
     groups = s.new_tensor(times).split(max(1, BLOCK_SIZE // (corners.width * len(s))))
     kept = [path.at(group) for group in groups[:_KEPT_PARTS]]
 
     def parts() -> Iterator[tuple[tuple[Tensor, ...], Tensor]]:
         return zip(chain(kept, map(path.at, groups[_KEPT_PARTS:])), forcings, strict=True)
 
-    forcings = [s.new_zeros(len(corners.points), 2, len(group), len(s)) for group in groups]
-    for index, (diagonals, flows) in enumerate(blocks):
-        # How far below the mode each draw lies, for each unit of each gap. Any centre is exact.
-        drops = (corners.points[0] - diagonals) @ corners.spread.T
-        if index == 0:
-            centre = drops.mean(1, keepdim=True)
+    forcings = [s.new_zeros(len(corners.points), len(group), len(s)) for group in groups]
+    for diagonals, flows in chain([opening], blocks):
+        drops = drops_of(diagonals) - centre.permute(2, 1, 0)
         for (closed, *_, ratios), forcing in parts():
-            weights = ((drops - centre) @ closed.permute(2, 0, 1).contiguous()).exp_()
-            forcing[:, 0] += corners.forcing(ratios, weights, flows)
+            weights = (drops @ closed.permute(2, 0, 1).contiguous()).exp_()
+            forcing += corners.forcing(ratios, weights, flows)
 
     def systems() -> Iterator[tuple[Tensor, ...]]:
-        for (_, speeds, falls, _, ratios), forcing in parts():
+        for (_, speeds, falls, ratios), forcing in parts():
             leaving, coupling = corners.laplacian(ratios)
-            diagonal = (centre.permute(2, 1, 0) * speeds).sum(0) - falls.add_(leaving)
-            terms = forcing, diagonal.unsqueeze(1), coupling.unsqueeze(2)
+            diagonal = (centre * speeds).sum(0) - falls.add_(leaving)
+            both = torch.nn.functional.pad(forcing.unsqueeze(1), (0, 0, 0, 0, 0, 1))
+            terms = both, diagonal.unsqueeze(1), coupling.unsqueeze(2)
             yield from zip(*(each.unbind(-2) for each in terms), strict=True)
 
     def slope(y: Tensor, forcing: Tensor, diagonal: Tensor, coupling: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class Path:
     knee: Tensor | float
 
     def at(self, times: Tensor) -> tuple[Tensor, ...]:
-        """The gaps' closure and speeds, the corners' speeds, and each kind's Δc · s and ω."""
+        """The gaps' closure and speeds, the corners' speeds, and ω for each kind of edge."""
         pad = _TIE * (1 + self.depths)  # at a tie any ω is exact, and this picks one
         depths = self.depths + pad
         width = depths
@@ -54,19 +54,23 @@ class Path:
         padded = gaps + pad
         speeds = padded * (torch.sub(*excess.sigmoid()) / remaining)
         spans, falls = self.corners.spans(padded), applied(self.corners.drops, speeds)
-        return self.gaps - gaps, speeds, falls, spans, self.corners.spans(speeds).div_(spans)
+        return self.gaps - gaps, speeds, falls, self.corners.spans(speeds).div_(spans)
 
 
-def choose_path(corners: Corners, s: Tensor) -> tuple[Path, list[float]]:
-    """The path, and the ends and middles of its steps, from the far end back to s."""
+def choose_path(corners: Corners, s: Tensor, centre: Tensor) -> tuple[Path, list[float]]:
+    """The path, and the ends and middles of its steps, from the far end back to s.
+
+    The equation's rates are measured from a point with the drops ``centre``, shaped as the gaps.
+    """
     gaps = corners.gaps(s)
     path = Path(corners, gaps.T.unsqueeze(1), corners.depths(gaps).T.unsqueeze(1), 1.0)
     slowest = corners.decays[corners.decays > 0].min().item()
     if slowest > 2:  # a knee of 1 always serves, but is stiff in large spaces
         path.knee = _highest_knee(path, math.log2(slowest))
     duration = _DURATION if isinstance(corners, SignCorners) or slowest <= 2 else _duration(path)
-    *_, falls, _, ratios = path.at(torch.linspace(0, duration, 4).to(s))
-    fastest = (falls + 2 * corners.laplacian(ratios)[0]).nan_to_num(0.0).max().item()
+    _, speeds, falls, ratios = path.at(torch.linspace(0, duration, 6).to(s))
+    rates = corners.largest_decay(falls, ratios) - (centre * speeds).sum(0)
+    fastest = rates.nan_to_num(0.0).max().item()
     times, longest = [0.0], min(_LONGEST_STEP, _STABLE_STEP / max(fastest, 1))
     while (time := times[-1]) < duration:
         step = min(_FIRST_STEP * math.exp(min(time, _DURATION) / 4), longest)
@@ -81,7 +85,8 @@ def _highest_knee(path: Path, octaves: float) -> Tensor:
         (2 ** torch.linspace(0, octaves, count)).to(path.gaps).repeat_interleave(path.gaps.size(-1))
     )
     copies = Path(corners, path.gaps.tile(count), path.depths.tile(count), knees)
-    *_, falls, spans, ratios = copies.at(torch.linspace(0, _DURATION, 4).to(knees))
+    closed, _, falls, ratios = copies.at(torch.linspace(0, _DURATION, 4).to(knees))
+    spans = corners.spans(copies.gaps - closed)
     # The slowest mode is the hop to the nearest corner, damped by the edges that overlap it, as far
     # as mass returns along them.
     damping = applied(corners.damping.unsqueeze(0), ratios / (1 + spans.abs() / knees))[0]
@@ -98,7 +103,7 @@ def _duration(path: Path) -> float:
     corners, time, step = path.corners, 0.0, _DECAY / 4
     left = torch.full_like(path.gaps[0, 0], _DECAY)
     for _ in range(_MAX_PROBES):
-        *_, falls, _, ratios = path.at(left.new_tensor([time + step / 2]))
+        *_, falls, ratios = path.at(left.new_tensor([time + step / 2]))
         rates = (ratios[:, 0].T * corners.rates)[:, corners.kinds]
         matrix = (-falls[:, 0].T - rates.sum(-1)).diag_embed()
         values = eigenvalues(matrix.scatter_(-1, corners.neighbours.expand_as(rates), rates))

@@ -106,6 +106,10 @@ class Corners(ABC):
             u = u.index_select(0, self._sources).view(len(u), -1, *u.shape[1:])
         return (coupling * u).sum(1)
 
+    def largest_decay(self, falls: Tensor, ratios: Tensor) -> Tensor:
+        """A bound on the eigenvalues of diag(``falls``) + L."""
+        return (falls + 2 * self.laplacian(ratios)[0]).amax(0)
+
     def _by_edge(self, ratios: Tensor) -> Tensor:
         return ratios.index_select(0, self.kinds.flatten()).unflatten(0, self.kinds.shape)
 
@@ -168,6 +172,12 @@ class SignCorners(Corners):
         waves = self._transform(self._twists * u.unsqueeze(1)).mul_(coupling)
         plain, twisted = self._transform(waves).unbind(1)
         return torch.addcmul(plain, self._twists[:, 1], twisted)
+
+    def largest_decay(self, falls: Tensor, ratios: Tensor) -> Tensor:
+        if not self.modes:
+            return super().largest_decay(falls, ratios)
+        leaving, coupling = self.laplacian(ratios)
+        return (falls + leaving).amax(0) - coupling.amin(0).sum(0)
 
     def _transform(self, u: Tensor) -> Tensor:
         first, *later = self._hadamard
