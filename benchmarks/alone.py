@@ -69,6 +69,7 @@ def curved_calls(count):
     fisher = pm.MatrixFisher(points[pm.SpecialOrthogonal] * 5, pm.SpecialOrthogonal(3))
     bingham, kent = pm.Bingham(points[pm.SPD]), pm.Kent(torch.eye(3), 10 * scale, scale)
     axis = torch.eye(3)[0]
+    watson = pm.Watson(axis, scale)
     return calls | {
         "`MatrixFisher.mode`, SO(3)": lambda: fisher.mode,
         "`MatrixFisher.first_moment`": lambda: fisher.first_moment,
@@ -78,8 +79,14 @@ def curved_calls(count):
         "`Bingham.mode`, d = 4": lambda: bingham.mode,
         "`Bingham.second_moment`": lambda: bingham.second_moment,
         "`Bingham.entropy`": bingham.entropy,
+        "`MatrixBingham.entropy`, rank 2": pm.MatrixBingham(points[pm.SPD], 2).entropy,
+        "`Uniform.sample`, `Stiefel(6, 2)`": Uniform(pm.Stiefel(6, 2), torch.float64)
+        .expand([count])
+        .sample,
+        "`Kent.mode`": lambda: kent.mode,
+        "`Watson.mode`": lambda: watson.mode,
         "`Kent.entropy`": kent.entropy,
-        "`Watson.entropy`": pm.Watson(axis, scale).entropy,
+        "`Watson.entropy`": watson.entropy,
         "`PowerSpherical.entropy`": pm.PowerSpherical(axis, scale).entropy,
         "`Product.join` and `split`": lambda: pose.split(pose.join(points[pm.SPD], scale)),
         "`RiemannianGaussian.entropy`": pm.RiemannianGaussian(

@@ -253,6 +253,12 @@ CASES = [
     angular(
         "angular-frames", partial(MatrixAngularCentralGaussian, Stiefel(3, 2)), "scale_tril", SHEAR
     ),
+    angular(
+        "angular-planes",
+        partial(MatrixAngularCentralGaussian, Grassmann(3, 2)),
+        "scale_tril",
+        SHEAR,
+    ),
 ]
 
 

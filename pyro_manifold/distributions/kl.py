@@ -53,8 +53,9 @@ def _hyperboloid_hyperboloid(p: HyperbolicVonMisesFisher, q: HyperbolicVonMisesF
 def _linear_linear(p: LinearDistribution, q: LinearDistribution) -> Tensor:
     p._joint_shape(q)
     law, first, second = p._law, p._precise_parameter(), q._precise_parameter()
-    energy = ((first - second) * law.moment(first)).sum((-2, -1))
-    return _result(energy + (law.log_normalizer(second) - law.log_normalizer(first)), p, q)
+    log_z, moment = law.log_normalizer_and_moment(first)
+    energy = ((first - second) * moment).sum((-2, -1))
+    return _result(energy + (law.log_normalizer(second) - log_z), p, q)
 
 
 @register_kl(Uniform, LinearDistribution)

@@ -109,12 +109,12 @@ class LinearDistribution(ManifoldDistribution):
         return self._draw(sample_shape, self._precise_parameter().detach())
 
     def _moment(self) -> Tensor:
-        return self._result(self._law.moment(self._precise_parameter()), 2)
+        return self._result(self._law.log_normalizer_and_moment(self._precise_parameter())[1], 2)
 
     def _entropy(self) -> Tensor:
-        law, parameter = self._law, self._precise_parameter()
-        energy = (parameter * law.moment(parameter)).sum((-2, -1))
-        return law.log_normalizer(parameter) - energy + self.manifold.log_volume
+        parameter = self._precise_parameter()
+        log_z, moment = self._law.log_normalizer_and_moment(parameter)
+        return log_z - (parameter * moment).sum((-2, -1)) + self.manifold.log_volume
 
     def conjugate_update(self, other: ManifoldDistribution) -> tuple[ManifoldDistribution, Tensor]:
         """The law proportional to the product of the two densities, and the log of its integral."""

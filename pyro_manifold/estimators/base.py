@@ -74,12 +74,6 @@ def require_spread(
         refuse_identical(spread_out)
 
 
-def scatter(frames: Tensor, shares: Tensor) -> Tensor:
-    """The weighted mean of X Xᵀ over the last batch axis."""
-    columns = frames.transpose(-3, -2)
-    return (columns * shares[..., None, :, None]).flatten(-2) @ columns.flatten(-2).mT
-
-
 def require_width(variance: Tensor) -> None:
     """Refuse data sets that have no variance, to rounding, across some direction of a sphere."""
     if not (wide := variance > 1e-12).all():

@@ -7,11 +7,11 @@ from ..distributions.kent import Kent, completed
 from ..distributions.von_mises_fisher import polar_form
 from ..manifolds import Sphere
 from ..numerics import quaternions
-from ..numerics.hermitian import eigensystem
+from ..numerics.hermitian import eigensystem, scatter
 from ..numerics.kent_angle import KentAngle
 from ..numerics.newton import maximize
 from ..numerics.tensors import TensorLike, dot
-from .base import checked_weights, fits, nonempty, require_width, scatter
+from .base import checked_weights, fits, nonempty, require_width
 
 
 @fits(Kent)

@@ -9,10 +9,11 @@ from ..distributions.linear import real_matrices
 from ..distributions.matrix_fisher import MatrixFisher, frames_of
 from ..manifolds import Grassmann, SpecialOrthogonal, Stiefel
 from ..numerics.frame_law import FrameLaw
+from ..numerics.hermitian import scatter
 from ..numerics.orthogonal import polish
 from ..numerics.subspace_law import SubspaceLaw
 from ..numerics.tensors import TensorLike, shape_of
-from .base import checked_weights, fits, nonempty, scatter
+from .base import checked_weights, fits, nonempty
 from .moment_matching import parameter_with
 
 

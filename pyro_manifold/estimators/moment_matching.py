@@ -16,7 +16,7 @@ _ROUNDING = 1e-8  # of a log likelihood
 
 
 def parameter_with(law: LinearLaw, moment: Tensor) -> Tensor:
-    """The inverse of ``law.moment``, with first derivatives."""
+    """The parameter at which ``law`` has this moment, with first derivatives."""
 
     def pull_back(_: Tensor, parameter: Tensor, grad: Tensor) -> Tensor:
         axes = law.decompose(parameter)

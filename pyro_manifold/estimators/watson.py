@@ -5,10 +5,10 @@ from torch import Tensor
 
 from ..distributions.directional import sphere_of
 from ..distributions.watson import Watson, folded_angle, log_kernel
-from ..numerics.hermitian import leading_subspace
+from ..numerics.hermitian import leading_subspace, scatter
 from ..numerics.newton import maximize
 from ..numerics.tensors import TensorLike, dot
-from .base import checked_weights, fits, nonempty, require_width, scatter
+from .base import checked_weights, fits, nonempty, require_width
 
 
 @fits(Watson)

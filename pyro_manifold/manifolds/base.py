@@ -171,9 +171,9 @@ class CompactManifold(Manifold):
     def ambient_shape(self) -> torch.Size:
         """The shape of an embedded point."""
 
-    @abstractmethod
     def to_ambient(self, x: Tensor) -> Tensor:
-        """The embedding."""
+        """The embedding. By default, points are stored as they are embedded."""
+        return self.project(x)
 
     @abstractmethod
     def from_ambient(self, z: Tensor) -> Tensor:

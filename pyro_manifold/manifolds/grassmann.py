@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..numerics.hermitian import eigensystem, hermitian_part, of_eigenvalues
+from ..numerics.hermitian import eigensystem, hermitian_part, of_eigenvalues, scatter
 from ..numerics.orthogonal import (
     angle_over_sine,
     nearest_orthogonal,
@@ -75,9 +75,6 @@ class Grassmann(Framed, CompactManifold, SymmetricSpace):
         heights = (basis.detach() * precise).sum(-2) / torch.linalg.vector_norm(precise, dim=-2)
         independent = heights.amin(-1) > 8 * torch.finfo(x.dtype).eps
         return torch.where(independent[..., None, None], basis, math.nan).to(x.dtype)
-
-    def to_ambient(self, x: Tensor) -> Tensor:
-        return self.project(x)
 
     @in_double
     def from_ambient(self, z: Tensor) -> Tensor:
@@ -148,8 +145,7 @@ class Grassmann(Framed, CompactManifold, SymmetricSpace):
         return x + (x @ within * (-2 * (angle / 2).sin().square()) + away * angle.sin()) @ within.mT
 
     def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
-        columns = (points * weights.sqrt()[..., None, None]).transpose(-3, -2).flatten(-2)
-        return eigensystem(columns @ columns.mT)[1][..., -self.p :]
+        return eigensystem(scatter(points, weights))[1][..., -self.p :]
 
 
 def _align(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:

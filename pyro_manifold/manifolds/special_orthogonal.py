@@ -79,9 +79,6 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
         self.check_shape("x", x)
         return self.from_ambient(x)
 
-    def to_ambient(self, x: Tensor) -> Tensor:
-        return self.project(x)
-
     @in_double
     def from_ambient(self, z: Tensor) -> Tensor:
         return nearest_orthogonal(z, proper=True)

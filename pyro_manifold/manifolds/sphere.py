@@ -66,9 +66,6 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
         x = x / x.detach().abs().amax(-1, keepdim=True)
         return x / norm(x)
 
-    def to_ambient(self, x: Tensor) -> Tensor:
-        return self.project(x)
-
     def from_ambient(self, z: Tensor) -> Tensor:
         return z / norm(z)
 

@@ -63,9 +63,6 @@ class Stiefel(Framed, CompactManifold):
         self.check_shape("x", x)
         return self.from_ambient(x)
 
-    def to_ambient(self, x: Tensor) -> Tensor:
-        return self.project(x)
-
     @in_double
     def from_ambient(self, z: Tensor) -> Tensor:
         return nearest_frame(z)

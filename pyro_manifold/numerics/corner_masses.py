@@ -48,9 +48,7 @@ def corner_masses(corners: Corners, s: Tensor) -> tuple[Tensor, Tensor]:
 def saddle(falls: Tensor) -> Tensor:
     """The z ≥ ½ at which Σ 1 / (z + fall) = 2, for falls ≥ 0 that include a zero."""
     z = torch.full_like(falls[..., :1], 0.5)
-    for _ in range(
-        _SADDLE_STEPS
-    ):  # Newton's method on the sum's reciprocal, which is nearly linear
+    for _ in range(_SADDLE_STEPS):  # Newton's method on the sum's nearly linear reciprocal
         inverse = (z + falls).reciprocal()
         total = inverse.sum(-1, keepdim=True)
         z = z + total * (total * 0.5 - 1) / inverse.square().sum(-1, keepdim=True)
@@ -86,7 +84,9 @@ def _contour(device: torch.device) -> tuple[Tensor, Tensor]:
 
 
 def _times(u: Tensor, factors: Sequence[Tensor]) -> Tensor:
-    """(rows, stages, corners) times a Kronecker product of one or two matrices, or of batches."""
+    """(rows, stages, corners) times a Kronecker product of up to two matrices, or of batches."""
+    if not factors:
+        return u
     last = factors[-1]
     result = u.reshape(len(u), u.size(1) * u.size(2) // last.size(-1), last.size(-1)) @ last
     if len(factors) == 2:
@@ -164,7 +164,7 @@ def _free_system(
 ) -> tuple[list[Tensor], Tensor]:
     """Eigenvectors, and levels below the top, with only single flips: p problems of size 2."""
     if not corners.field:
-        return [factor.new_ones(len(factor)).diag() for factor in corners.modes], falls
+        return [], falls
     rate = corners.field / 2 / t
     half = torch.atan2(rate, s) / 2
     turns = torch.stack([half.cos(), -half.sin(), half.sin(), half.cos()], -1).unflatten(-1, (2, 2))
@@ -198,7 +198,9 @@ def _panel(
     rest = (rest - growth.unsqueeze(-1)) * length.unsqueeze(-1)
     basis, levels = _free_system(corners, s, falls, middle)
     levels = (levels * length).unsqueeze(1)
-    to_modes = [turn.mT @ mode for turn, mode in zip(basis, corners.modes, strict=True)]
+    to_modes = corners.modes
+    if basis:
+        to_modes = tuple(turn.mT @ mode for turn, mode in zip(basis, to_modes, strict=True))
     from_modes = _transposed(to_modes)
     real = poles.real + levels
     gains = torch.cat([real, poles.imag.expand_as(real)], 1)

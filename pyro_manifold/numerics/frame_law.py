@@ -11,6 +11,7 @@ from .frame_draws import draw_frames, draw_rotations
 from .linear_law import Axes, Curvature, LinearLaw, off_diagonal, pairs
 from .orthogonal import signed_svd
 from .polar_angle import PolarAngle
+from .roots import log_unit_sphere_area
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class FrameLaw(LinearLaw):
         if self.p > 1:
             return super().masses(s)
         log_normalizer, versine = PolarAngle(self.n).log_normalizer_and_mean_versine(s)
-        below = log_normalizer - PolarAngle(self.n).log_normalizer(s.new_zeros(()))
+        below = log_normalizer - log_unit_sphere_area(self.n - 1)
         return below.squeeze(-1), torch.cat([2 - versine, versine], -1) / 2
 
     def _curvature(self, s: Tensor, deficit: Tensor, covariance: Tensor) -> Curvature:

@@ -116,6 +116,12 @@ def compose(vectors: Tensor, values: Tensor) -> Tensor:
     return (vectors * values.to(vectors.dtype).unsqueeze(-2)) @ vectors.mH
 
 
+def scatter(frames: Tensor, shares: Tensor) -> Tensor:
+    """The weighted mean of X Xᵀ over the last batch axis."""
+    columns = frames.transpose(-3, -2)
+    return (columns * shares[..., None, :, None]).flatten(-2) @ columns.flatten(-2).mT
+
+
 def leading_subspace(a: Tensor, p: int) -> Tensor:
     """A basis for the eigenvectors of the ``p`` largest eigenvalues of a real symmetric matrix.
 

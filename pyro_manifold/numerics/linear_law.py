@@ -104,18 +104,21 @@ class LinearLaw(ABC):
         """Against the uniform probability. Its first and second derivatives are right."""
         return replayed(_LogNormalizer(self), parameter)
 
-    def moment(self, parameter: Tensor) -> Tensor:
-        """The mean of the statistic, with first derivatives."""
+    def log_normalizer_and_moment(self, parameter: Tensor) -> tuple[Tensor, Tensor]:
+        """Both from one solve, with first derivatives. The second is the mean of the statistic."""
 
         def compute(parameter: Tensor) -> Tensor:
             axes = self.decompose(parameter)
-            return axes.compose(self._value_and_mean(axes.s)[1])
+            value, mean = self._value_and_mean(axes.s)
+            return torch.stack(torch.broadcast_tensors(value[..., None, None], axes.compose(mean)))
 
         def pull_back(parameter: Tensor, _: Tensor, grad: Tensor) -> Tensor:
             axes = self.decompose(parameter)
             return self.respond(axes, self.expand(axes.s)[2], grad)
 
-        return first_order("A first moment", untraced(compute, parameter), parameter, pull_back)
+        value, fixed = untraced(compute, parameter).unbind()
+        moment = first_order("A first moment", fixed, parameter, pull_back)
+        return value[..., 0, 0] + (moment * (parameter - parameter.detach())).sum((-2, -1)), moment
 
     def rsample(self, shape: Shape, parameter: Tensor) -> Tensor:
         """Draws with the leading axes ``shape``, with unbiased first derivatives."""

@@ -34,7 +34,7 @@ class SubspaceLaw(LinearLaw):
 
     def _draw(self, axes: Axes, owners: Tensor) -> Tensor:
         x = draw_subspaces(axes.s, self.p, owners)
-        # Draws cycle through the laws, so that each law's axes multiply all its draws at once.
+        # Sorted by law, the draws meet their axes in one product, with no copy of those for each.
         order = owners.argsort(stable=True) if len(axes.s) > 1 else slice(None)
         rows = x.mT[order].reshape(len(axes.s), -1, self.n) @ axes.left.mT
         x.mT[order] = rows.view(-1, self.p, self.n)
