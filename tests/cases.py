@@ -17,7 +17,10 @@ from pyro_manifold import (
     Circle,
     Euclidean,
     Grassmann,
+    HeatKernel,
     Hyperbolic,
+    HyperbolicCylinder,
+    HyperbolicSurface,
     HyperbolicVonMises,
     HyperbolicVonMisesFisher,
     IsotropicDistribution,
@@ -39,7 +42,7 @@ from pyro_manifold import (
     WrappedNormal,
 )
 
-from .grids import GRIDS
+from .grids import GRIDS, KLEIN
 from .truth import F64, as_dtype, tensor, unit
 
 
@@ -129,6 +132,12 @@ def wrapped(manifold, loc, spread):
     return located(f"wrapped-{manifold}-{keyword}", family, loc, spread, stretch=stretch)
 
 
+def heat(manifold, loc, time, stretch=1e3):
+    return located(
+        f"heat-{manifold}"[:25], partial(HeatKernel, manifold), loc, time, stretch=stretch
+    )
+
+
 def generic(manifold):
     """A point with no special entries."""
     steps = torch.arange(1, manifold.event_shape.numel() + 1, dtype=F64)
@@ -165,7 +174,7 @@ def broad(manifold, scale):
     return lambda: RiemannianGaussian(manifold, generic(manifold), scale)
 
 
-SO3, H2 = SpecialOrthogonal(3), Hyperbolic(2)
+SO3, H2, BOLZA = SpecialOrthogonal(3), Hyperbolic(2), HyperbolicSurface(2)
 POSE = Product(SPD(2), SO3, HPD(2))
 COHERENCE = torch.tensor([[1.1, 0.05 - 0.1j], [0.05 + 0.1j, 0.95]], dtype=torch.complex128)
 TRIL_2, TRIL_3 = [[0.4, 0], [0.15, 0.3]], [[0.3, 0, 0], [0.05, 0.28, 0], [-0.06, 0.04, 0.3]]
@@ -259,6 +268,15 @@ CASES = [
         "scale_tril",
         SHEAR,
     ),
+    heat(Torus(2), tensor([3.0, -1.0]), 0.4),
+    heat(Sphere(2), unit(0, 2, -1), 0.3),
+    heat(SO3, generic(SO3), 0.3),
+    heat(H2, H2.project(tensor([0, 0.4, -0.3])), 0.15, stretch=10.0),
+    heat(Product(Circle(), Hyperbolic(1)), tensor([3.0, 1.25, 0.75]), 0.15, stretch=10.0),
+    heat(HyperbolicCylinder(1.5), H2.project(tensor([0, 0.4, -0.3])), 0.15, stretch=10.0),
+    heat(BOLZA, H2.project(tensor([0, 1.8, -0.3])), 0.05),
+    heat(KLEIN, tensor([0.7, -0.4]), 0.15),
+    uniform(BOLZA, lambda: HeatKernel(BOLZA, tensor([1, 0, 0]), 0.8)),
 ]
 
 

@@ -14,7 +14,10 @@ from pyro_manifold import (
     Euclidean,
     Grassmann,
     Hyperbolic,
+    HyperbolicCylinder,
+    HyperbolicSurface,
     Product,
+    Quotient,
     SpecialOrthogonal,
     Sphere,
     Stiefel,
@@ -98,7 +101,35 @@ def _planes():
     return torch.linalg.qr(normals, mode="complete")[0][..., 1:], weights
 
 
+def _cylinder(length):
+    nodes, weights = _product(rule(-length / 2, length / 2, 30), _even(-6, 6, 80))
+    along, across = nodes.unbind(-1)
+    points = [across.cosh() * along.cosh(), across.cosh() * along.sinh(), across.sinh()]
+    return torch.stack(points, -1), weights * across.cosh()
+
+
+def polygon(genus, count=24):
+    """In Klein's model, each side is a straight line at the distance tanh(inradius)."""
+    half = math.pi / (4 * genus)
+    inradius = math.acosh(1 / math.tan(half))
+    side = math.acosh(math.cos(half) / math.sin(half))
+    sectors = torch.arange(4 * genus, dtype=F64), torch.ones(4 * genus, dtype=F64)
+    nodes, weights = _product(sectors, rule(-side, side, count), rule(0, 1, count))
+    sector, along, share = nodes.unbind(-1)
+    reach = (math.cosh(inradius) * along.cosh()).acosh()
+    angle = (along.tanh() / math.sinh(inradius)).atan() + 2 * half * sector
+    r, turning = share * reach, math.sinh(inradius) / reach.sinh() ** 2
+    points = torch.stack([r.cosh(), r.sinh() * angle.cos(), r.sinh() * angle.sin()], -1)
+    return points, weights * r.sinh() * reach * turning
+
+
+KLEIN = Quotient(
+    Euclidean(2), [[[1, 0, 2], [0, -1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 3], [0, 0, 1]]]
+)
 GRIDS = {
+    HyperbolicCylinder(1.5): lambda: _cylinder(1.5),
+    HyperbolicSurface(2): lambda: polygon(2),
+    KLEIN: lambda: _product(rule(-1, 1, 40), rule(-1.5, 1.5, 40)),
     **{Sphere(n): lambda n=n: _sphere(n) for n in range(1, 64)},
     Circle(): lambda: rule(-math.pi, math.pi, 400),
     Torus(2): lambda: _product(*[rule(-math.pi, math.pi, 100)] * 2),

@@ -12,6 +12,7 @@ from pyro_manifold import (
 
 from .cases import both_dtypes, grid_cases, parametric_cases, parametric_grid_cases
 from .grids import grid
+from .orbits import invariants
 from .truth import Z_LIMIT, double, embedded, z_scores
 
 GROUPS = 200
@@ -22,7 +23,7 @@ draw_counts = pytest.mark.parametrize(
 
 def features(law, points):
     """Smooth test functions of the first two coordinates, on a new last axis."""
-    flat = embedded(law.manifold, points)
+    flat = (invariants if hasattr(law.manifold, "cover") else embedded)(law.manifold, points)
     a, b = flat[..., 0], flat[..., min(1, flat.size(-1) - 1)]
     return torch.stack([a.sin(), b.sin(), (2 * a).cos(), (3 * b).cos(), (a + 2 * b).sin()], -1)
 
@@ -141,6 +142,7 @@ def test_entropy_is_exact_or_refused(case):
         entropy = law.entropy()
     except NotImplementedError:
         angular = AngularCentralGaussian | MatrixAngularCentralGaussian
-        assert isinstance(law, Mixture | WrappedNormal | angular)  # these have no closed form
+        # These have no closed form.
+        assert isinstance(law, Mixture | WrappedNormal | angular) or hasattr(law.manifold, "cover")
     else:
         assert entropy.item() == pytest.approx(-expectation(law, law.log_prob).item(), abs=1e-8)

@@ -13,6 +13,7 @@ from pyro_manifold import (
     Circle,
     Euclidean,
     Grassmann,
+    HeatKernel,
     Hyperbolic,
     MatrixFisher,
     Product,
@@ -34,6 +35,8 @@ symmetric_spaces = pytest.mark.parametrize(
 
 
 def cloud(manifold, *shape, scale=0.25):
+    if hasattr(manifold, "cover"):
+        return HeatKernel(manifold, random_points(manifold), scale**2 / 2).sample(shape)
     if not hasattr(manifold, "roots"):
         return MatrixFisher.from_mode(random_points(manifold), scale**-2).sample(shape)
     return RiemannianGaussian(manifold, random_points(manifold), scale).sample(shape)

@@ -18,7 +18,10 @@ from pyro_manifold import (
     Euclidean,
     Grassmann,
     Hyperbolic,
+    HyperbolicCylinder,
+    HyperbolicSurface,
     Product,
+    Quotient,
     SpecialOrthogonal,
     Sphere,
     Stiefel,
@@ -53,6 +56,9 @@ MANIFOLDS = [
     Stiefel(3, 2),
     Stiefel(5, 3),
     Product(Circle(), HPD(2), Sphere(2)),
+    HyperbolicCylinder(4.0),
+    HyperbolicSurface(2),
+    Quotient(Euclidean(2), [[4, 0], [1, 5]]),
 ]
 every_manifold = pytest.mark.parametrize("manifold", MANIFOLDS, ids=str)
 seeds = st.integers(0, 2**31)
@@ -167,6 +173,7 @@ def test_first_and_second_derivatives(manifold, length):
         SpecialOrthogonal(3),
         Grassmann(3, 2),
         Stiefel(3, 2),
+        HyperbolicSurface(2),
     ],
     ids=str,
 )

@@ -15,6 +15,7 @@ from pyro_manifold import (
     SPD,
     Circle,
     Grassmann,
+    HeatKernel,
     Hyperbolic,
     MatrixFisher,
     Product,
@@ -80,7 +81,8 @@ def test_jacobians_against_autograd(manifold, copies, radius):
 def about(manifold, loc):
     if isinstance(manifold, Stiefel):
         return MatrixFisher(loc, validate_args=False)
-    return RiemannianGaussian(manifold, loc, 1.0, validate_args=False)
+    family = RiemannianGaussian if hasattr(manifold, "roots") else HeatKernel
+    return family(manifold, loc, 1.0, validate_args=False)
 
 
 @every_manifold

@@ -4,6 +4,7 @@ from . import kl as kl  # registers the divergences
 from .angular_central_gaussian import AngularCentralGaussian, MatrixAngularCentralGaussian
 from .base import ManifoldDistribution
 from .bingham import Bingham, MatrixBingham
+from .heat_kernel import HeatKernel
 from .hyperbolic_von_mises import HyperbolicVonMises
 from .hyperbolic_von_mises_fisher import HyperbolicVonMisesFisher
 from .isotropic import IsotropicDistribution
@@ -20,6 +21,7 @@ from .wrapped_normal import WrappedNormal
 __all__ = [
     "AngularCentralGaussian",
     "Bingham",
+    "HeatKernel",
     "HyperbolicVonMises",
     "HyperbolicVonMisesFisher",
     "IsotropicDistribution",

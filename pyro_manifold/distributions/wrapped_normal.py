@@ -12,8 +12,9 @@ from ..numerics.blocks import in_blocks
 from ..numerics.fast_path import replayed
 from ..numerics.hermitian import triangular_inverse
 from ..numerics.random import standard_normal
-from ..numerics.sheets import log_circle_sum, log_geodesic_sum, log_lattice_sum
+from ..numerics.sheets import log_geodesic_sum, log_lattice_sum
 from ..numerics.tensors import Shape, TensorLike, cast, norm, promote, real_dtype, shape_of
+from ..numerics.wrapping import log_circle_heat
 from .base import Parameter
 from .located import LocatedDistribution
 
@@ -86,23 +87,22 @@ class WrappedNormal(LocatedDistribution):
     def _log_density(self, value: Tensor) -> Tensor:
         space, (loc, spread) = self.manifold, self._precise_parameters()
         points = cast(value, torch.float64)
+        period = 2 * space.injectivity_radius
+        if self._is_isotropic and _is_torus(space):
+            time = spread.square().unsqueeze(-1) / 2
+            terms = log_circle_heat(period, space.to_normal(loc, points), time)
+            return terms.sum(-1).to(real_dtype(value))
         if self._is_isotropic:
             log_det = space.dim * spread.log()
         else:
             spread = spread.tril()
             log_det = spread.diagonal(0, -2, -1).log().sum(-1)
         if _is_torus(space):
-            log_sum = replayed(self._log_torus_sum, space.to_normal(loc, points), spread)
-            log_sum = log_sum if self._is_isotropic else log_sum - log_det
+            angles = space.to_normal(loc, points)
+            log_sum = replayed(partial(log_lattice_sum, period), angles, spread)
         else:
-            log_sum = self._log_radial_sum(loc, points, spread) - log_det
-        return (log_sum - space.dim / 2 * math.log(2 * math.pi)).to(real_dtype(value))
-
-    def _log_torus_sum(self, angles: Tensor, spread: Tensor) -> Tensor:
-        period = 2 * self.manifold.injectivity_radius
-        if self._is_isotropic:
-            return log_circle_sum(period, angles, spread.unsqueeze(-1)).sum(-1)
-        return log_lattice_sum(period, angles, spread)
+            log_sum = self._log_radial_sum(loc, points, spread)
+        return (log_sum - log_det - space.dim / 2 * math.log(2 * math.pi)).to(real_dtype(value))
 
     def _log_radial_sum(self, loc: Tensor, points: Tensor, spread: Tensor) -> Tensor:
         space = self.manifold

@@ -3,6 +3,7 @@
 import operator
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,6 +11,9 @@ from torch.distributions.constraints import Constraint
 
 from ..numerics.orthogonal import stretch
 from ..numerics.tensors import dot, first_failure, leading_shape, promote, shape_of
+
+if TYPE_CHECKING:
+    from .spectrum import Spectrum
 
 TOLERANCE = 1e-3  # admits data typed to four digits
 
@@ -114,6 +118,12 @@ class Manifold(ABC):
         It is NaN or infinite where ``y`` has overflowed. The result may lack batch axes of ``x``.
         """
         return torch.zeros((), dtype=torch.float64, device=y.device)
+
+    def spectrum(self, levels: int) -> "Spectrum":
+        """The Laplacian's ``levels`` lowest distinct eigenvalues, with their eigenfunctions."""
+        raise ValueError(
+            f"{self} has no known spectrum. Circle, Torus, Sphere and SpecialOrthogonal(3) have."
+        )
 
     def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
         """A start for ``frechet_mean``, from points and weights that have one batch shape."""

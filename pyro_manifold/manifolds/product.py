@@ -169,13 +169,3 @@ class Product(SymmetricSpace):
 
     def rough_mean(self, points: Tensor, weights: Tensor) -> Tensor:
         return self.join(*self._each("rough_mean", points, extra=[[weights] * len(self.factors)]))
-
-    # What ``Uniform`` asks of a ``CompactManifold``, for when every factor is one.
-
-    @property
-    def ambient_shape(self) -> torch.Size:
-        return torch.Size([sum(factor.ambient_shape.numel() for factor in self.factors)])
-
-    def from_ambient(self, z: Tensor) -> Tensor:
-        parts = split_last(z, [factor.ambient_shape for factor in self.factors])
-        return self.join(*self._each("from_ambient", extra=[parts]))

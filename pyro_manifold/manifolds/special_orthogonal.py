@@ -23,6 +23,7 @@ from ..numerics.principal_angles import SquaredRotationAngles
 from ..numerics.roots import Roots, log_unit_sphere_area
 from ..numerics.tensors import TensorLike, identity, in_double, promote
 from .base import CompactManifold, Sized
+from .spectrum import RotationSpectrum, Spectrum
 from .symmetric import SymmetricSpace
 
 
@@ -69,6 +70,9 @@ class SpecialOrthogonal(Sized, CompactManifold, SymmetricSpace):
     @property
     def noise_size(self) -> int:
         return self.dim if self.n <= 3 else self.n**2
+
+    def spectrum(self, levels: int) -> Spectrum:
+        return RotationSpectrum(self, levels) if self.n == 3 else super().spectrum(levels)
 
     def deviation(self, x: Tensor) -> Tensor:
         return stretch(x) + 2.0 * (torch.linalg.det(x) < 0)

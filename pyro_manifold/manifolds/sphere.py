@@ -13,6 +13,7 @@ from ..numerics.series import asinc_sqrt, sinc_sqrt, versine_ratio
 from ..numerics.tensors import TensorLike, dot, norm, promote, shape_of
 from ..numerics.versine import versine
 from .base import CompactManifold, Dimensioned
+from .spectrum import Spectrum, SphereSpectrum
 from .symmetric import IsotropicManifold
 
 
@@ -50,6 +51,9 @@ class Sphere(Dimensioned, CompactManifold, IsotropicManifold):
     @property
     def roots(self) -> tuple[Roots, ...]:
         return (Roots(1, 1.0, single=self.dim - 1, upper=math.pi),)
+
+    def spectrum(self, levels: int) -> Spectrum:
+        return SphereSpectrum(self, levels)
 
     def deviation(self, x: Tensor) -> Tensor:
         return (torch.linalg.vector_norm(x, dim=-1) - 1.0).abs()

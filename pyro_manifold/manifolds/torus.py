@@ -9,6 +9,7 @@ from torch import Tensor
 from ..numerics.roots import Roots
 from .base import CompactManifold, Dimensioned
 from .flat import FlatManifold
+from .spectrum import Spectrum, TorusSpectrum
 from .symmetric import IsotropicManifold
 
 _TURN = 2 * math.pi
@@ -31,6 +32,9 @@ class Angles(FlatManifold, CompactManifold):
     @property
     def roots(self) -> tuple[Roots, ...]:
         return (Roots(1, 0.0, upper=math.pi),) * self.dim
+
+    def spectrum(self, levels: int) -> Spectrum:
+        return TorusSpectrum(self, levels)
 
     def project(self, x: Tensor) -> Tensor:
         # (x + π) % 2π − π rounds small angles away and can return π. Each step here is exact.

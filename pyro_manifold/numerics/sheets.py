@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .blocks import in_blocks
+from .entrywise import padded
 from .hermitian import triangular_inverse
 from .roots import Roots
 from .tensors import Shape, broadcast
@@ -25,19 +26,6 @@ def _turns(reach: float, period: float, like: Tensor) -> Tensor:
         )
     count = math.ceil(reach / period + 0.5)
     return period * torch.arange(-count, count + 1, dtype=like.dtype, device=like.device)
-
-
-def log_circle_sum(period: float, angle: Tensor, scale: Tensor) -> Tensor:
-    """log Σₖ exp(−(angle + k · period)² / 2σ²) / σ, for angles within half a period of 0."""
-    scale = scale.clamp(max=1.5 * period)  # by here the sum is constant to rounding
-    turns = _turns(_REACH * scale.detach().max().item() if scale.numel() else 0, period, angle)
-
-    def add_up(_: Shape, angle: Tensor, scale: Tensor) -> Tensor:
-        z = (angle.unsqueeze(-1) + turns) / scale.unsqueeze(-1)
-        return (z.square() * -0.5).logsumexp(-1) - scale.log()
-
-    shape = broadcast(angle=angle.shape, scale=scale.shape)
-    return in_blocks(add_up, shape, [angle, scale], width=len(turns))
 
 
 def log_geodesic_sum(roots: Roots, square: Tensor, whitened: Tensor, scale: Tensor) -> Tensor:
@@ -131,11 +119,7 @@ class _NearSheets(torch.autograd.Function):
 
         best = -descend(start.new_zeros(len(start)), greedy=True)[2]
         owner, found, _ = descend(best * (1 + 1e-12) + _REACH**2, greedy=False)
-        counts = owner.bincount(minlength=len(start))
-        slot = torch.arange(len(owner), device=owner.device) - (counts.cumsum(0) - counts)[owner]
-        shifts = start.new_zeros(len(start), int(counts.max()), dim)
-        log_mask = torch.full_like(shifts[..., 0], -1e300)
-        shifts[owner, slot], log_mask[owner, slot] = found, 0.0
+        shifts, log_mask = padded(found, owner, len(start))
         return shifts.view(*shape, -1, dim), log_mask.view(*shape, -1)
 
     @staticmethod

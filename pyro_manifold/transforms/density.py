@@ -11,6 +11,7 @@ from ..manifolds import (
     Hyperbolic,
     Manifold,
     Product,
+    QuotientManifold,
     SpecialOrthogonal,
     Sphere,
     Stiefel,
@@ -21,6 +22,7 @@ from .angle_cover import AngleCover
 from .frame_charts import FrameChart, RotationChart, SubspaceChart
 from .normal_charts import HyperbolicChart, MatrixChart
 from .product import ProductTransform
+from .quotient_cover import QuotientCover
 from .sphere_chart import SphereChart
 
 
@@ -39,3 +41,6 @@ density_transform.register(SpecialOrthogonal, RotationChart)
 density_transform.register(Stiefel, FrameChart)
 density_transform.register(Grassmann, SubspaceChart)
 density_transform.register(Product, lambda product: ProductTransform(product, density_transform))
+density_transform.register(
+    QuotientManifold, lambda quotient: QuotientCover(quotient, density_transform(quotient.cover))
+)
