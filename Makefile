@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCH_BIN := .venv-bench/bin
+KERNELS_BIN := .venv-kernels/bin
 
 .PHONY: demo test test-long lint bench
 
@@ -19,10 +20,10 @@ lint: .venv/has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv-bench/has-peers
+bench: .venv-bench/has-peers .venv-kernels/has-peers
 	$(BENCH_BIN)/python benchmarks/run.py $(ONLY)
 
-$(BIN)/pip $(BENCH_BIN)/pip:
+$(BIN)/pip $(BENCH_BIN)/pip $(KERNELS_BIN)/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 .venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
@@ -31,4 +32,9 @@ $(BIN)/pip $(BENCH_BIN)/pip:
 
 .venv-bench/has-peers: pyproject.toml constraints.txt benchmarks/peers.txt | $(BENCH_BIN)/pip
 	$(BENCH_BIN)/pip install -q -c constraints.txt -r benchmarks/peers.txt -e .
+	touch $@
+
+# GeometricKernels needs an older NumPy than the other peers.
+.venv-kernels/has-peers: pyproject.toml constraints.txt | $(KERNELS_BIN)/pip
+	$(KERNELS_BIN)/pip install -q geometric-kernels==1.0.1 $$(grep '^torch==' constraints.txt) -e .
 	touch $@

@@ -8,7 +8,16 @@ import time
 import torch
 from timing import heading, row
 
-from pyro_manifold import SPD, MatrixFisher, RiemannianGaussian, Sphere, Uniform, VonMisesFisher
+from pyro_manifold import (
+    SPD,
+    HeatKernel,
+    HyperbolicSurface,
+    MatrixFisher,
+    RiemannianGaussian,
+    Sphere,
+    Uniform,
+    VonMisesFisher,
+)
 
 LIMIT = 3
 
@@ -44,6 +53,16 @@ def measure_frames(n, size):
     start, law = time.perf_counter(), MatrixFisher(parameters)
     law.log_prob(law.rsample()).sum().backward()
     print(round(time.perf_counter() - start), peak_bytes())
+
+
+def measure_bolza(count, gradients):
+    """A first call, so with the search of the orbit and the eigenfunctions."""
+    surface, start = HyperbolicSurface(2), time.perf_counter()
+    points = Uniform(surface, torch.float64).sample((count,)).requires_grad_(bool(gradients))
+    scores = HeatKernel(surface, points[0], torch.tensor([[0.2], [0.5]])).log_prob(points)
+    if gradients:
+        scores.sum().backward()
+    print(round(1e3 * (time.perf_counter() - start)), peak_bytes())
 
 
 def in_a_process(function, *sizes):
@@ -95,6 +114,13 @@ def memory():
         seconds, peak = in_a_process(measure_frames, n, size)
         verdict = f"under 1 GB, {'met' if peak < 1e9 else 'MISSED'}"
         row(f"n = {n:,}, entries of size {size:,}", f"{seconds}", f"{peak / 1e6:.0f}", verdict)
+    title = "A first `HeatKernel.log_prob` on the Bolza surface, at t = 0.2 and 0.5"
+    heading(title, "Work", "Seconds", "Peak of the process, MB", "Target")
+    for count, gradients in [(10_000, 0), (10_000, 1), (200_000, 0)]:
+        ms, peak = in_a_process(measure_bolza, count, gradients)
+        verdict = f"under 1 GB, {'met' if peak < 1e9 else 'MISSED'}"
+        work = f"{count:,} points" + ", with their gradients" * gradients
+        row(work, f"{ms / 1e3:.1f}", f"{peak / 1e6:.0f}", verdict)
 
 
 if __name__ == "__main__":

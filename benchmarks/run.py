@@ -9,6 +9,7 @@ from alone import alone
 from curved import first_call, hyperbolic, positive_definite
 from distributions import log_prob, other, sample, training
 from frames import frames
+from heat import heat
 from inference import inference
 from memory import memory
 from surface import surface
@@ -25,6 +26,7 @@ SECTIONS = {
         hyperbolic,
         first_call,
         frames,
+        heat,
         surface,
         alone,
         memory,

@@ -55,6 +55,42 @@ def kent(loc, spread):
     return pm.Kent(torch.stack([loc, major], -1), spread, spread / 3)
 
 
+def heat(space, time):
+    return f"`HeatKernel`, `{space}`", space, partial(pm.HeatKernel, space), time, None
+
+
+def pennec(space, scale):
+    def make(loc, root):
+        return pm.MaxEntropyNormal(space, loc, root @ root.mT)
+
+    root = (torch.eye(space.dim) + torch.ones(space.dim, space.dim).tril(-1) / space.dim) / scale
+    return (
+        f"`MaxEntropyNormal`, `{space}`",
+        space,
+        make,
+        root,
+        partial(pm.MaxEntropyNormal.fit, space),
+    )
+
+
+def gibbs(space, statistic, sign):
+    def make(loc, spread):
+        return pm.Gibbs(space, statistic, sign * spread * loc.flatten(-len(space.event_shape)))
+
+    return f"`Gibbs`, `{space}`", space, make, 5.0, partial(pm.Gibbs.fit, space, statistic)
+
+
+def radial():
+    def log_density(r):
+        return r.log() - r**2 / 2
+
+    def make(loc, spread):
+        return pm.RadialExponentialFamily(log_density, loc * spread)
+
+    fit = partial(pm.RadialExponentialFamily.fit, log_density)
+    return "`RadialExponentialFamily`, plane", pm.Euclidean(2), make, 1.0, fit
+
+
 def families():
     angular, frames = pm.MatrixAngularCentralGaussian, pm.Stiefel(20, 12)
     gaussian, wrapped = partial(on, pm.RiemannianGaussian), partial(on, pm.WrappedNormal)
@@ -88,6 +124,17 @@ def families():
         ("`PowerSpherical`, `Sphere(9)`", pm.Sphere(9), pm.PowerSpherical, 10.0, None),
         spiked(pm.AngularCentralGaussian, pm.Sphere(9), pm.AngularCentralGaussian),
         spiked(angular, frames, partial(angular, frames)),
+        *(heat(space, 0.2) for space in (pm.Torus(4), pm.Sphere(2), pm.SpecialOrthogonal(3))),
+        heat(pm.Sphere(99), 0.01),
+        *(heat(space, 0.2) for space in (pm.Hyperbolic(2), pm.HyperbolicCylinder(2.0))),
+        heat(pm.HyperbolicSurface(2), 0.1),
+        heat(pm.HyperbolicSurface(3), 1.0),
+        *(pennec(space, 1.0) for space in (pm.Torus(3), pm.Torus(7), pm.SpecialOrthogonal(3))),
+        *(pennec(space, 0.3) for space in (pm.Sphere(9), pm.Hyperbolic(2), pm.SPD(3))),
+        gibbs(pm.Sphere(2), pm.rotation_momentum, -1),
+        gibbs(pm.Hyperbolic(2), pm.su11_momentum, 1),
+        gibbs(pm.SpecialOrthogonal(3), lambda x: x.flatten(-2), -1),
+        radial(),
     ]
 
 
@@ -119,8 +166,8 @@ def calls(space, make, spread, fit, device):
         "Construct": lambda: make(loc, spread),
         "`sample`, 1": law.sample,
         "`sample`": lambda: law.sample((LARGE,)),
-        "`rsample` and backward, 1": backward(SMALL),
-        "`rsample` and backward": backward(LARGE),
+        "`rsample` and backward, 1": law.has_rsample and backward(SMALL),
+        "`rsample` and backward": law.has_rsample and backward(LARGE),
         "`log_prob`, 1": lambda: law.log_prob(points[0]),
         "`log_prob`": lambda: law.log_prob(points),
         "`fit`": fit and (lambda: fit(points)),

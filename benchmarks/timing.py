@@ -35,9 +35,9 @@ def speed_heading(title):
     heading(title, "Work", "Ours, ms", "Peer", "Peer, ms", "Speed-up", "Target")
 
 
-def compare(work, ours, peers, target=None):
+def compare(work, ours, peers, target=None, rounds=ROUNDS):
     """Print one row, against the fastest of ``peers``. ``target`` is the least speed-up."""
-    seconds = race(ours=ours, **peers)
+    seconds = race(rounds, ours=ours, **peers)
     own = seconds.pop("ours")
     peer = min(seconds, key=seconds.get)
     ratio = seconds[peer] / own

@@ -4,6 +4,7 @@ from . import transforms as transforms  # registers with biject_to and transform
 from .distributions import (
     AngularCentralGaussian,
     Bingham,
+    Gibbs,
     HeatKernel,
     HyperbolicVonMises,
     HyperbolicVonMisesFisher,
@@ -13,8 +14,10 @@ from .distributions import (
     MatrixAngularCentralGaussian,
     MatrixBingham,
     MatrixFisher,
+    MaxEntropyNormal,
     Mixture,
     PowerSpherical,
+    RadialExponentialFamily,
     RiemannianGaussian,
     Uniform,
     VonMisesFisher,
@@ -54,6 +57,7 @@ from .manifolds.converters import (
     to_quaternion,
 )
 from .manifolds.lat_lon import from_lat_lon, to_lat_lon
+from .manifolds.momentum_maps import rotation_momentum, su11_momentum
 
 __all__ = [
     "HPD",
@@ -63,6 +67,7 @@ __all__ = [
     "Circle",
     "CompactManifold",
     "Euclidean",
+    "Gibbs",
     "Grassmann",
     "HeatKernel",
     "Hyperbolic",
@@ -78,10 +83,12 @@ __all__ = [
     "MatrixAngularCentralGaussian",
     "MatrixBingham",
     "MatrixFisher",
+    "MaxEntropyNormal",
     "Mixture",
     "PowerSpherical",
     "Product",
     "Quotient",
+    "RadialExponentialFamily",
     "RiemannianGaussian",
     "SpecialOrthogonal",
     "Spectrum",
@@ -99,6 +106,8 @@ __all__ = [
     "from_poincare_ball",
     "from_projector",
     "from_quaternion",
+    "rotation_momentum",
+    "su11_momentum",
     "to_half_space",
     "to_lat_lon",
     "to_poincare_ball",

@@ -16,6 +16,7 @@ from pyro_manifold import (
     Bingham,
     Circle,
     Euclidean,
+    Gibbs,
     Grassmann,
     HeatKernel,
     Hyperbolic,
@@ -28,9 +29,11 @@ from pyro_manifold import (
     MatrixAngularCentralGaussian,
     MatrixBingham,
     MatrixFisher,
+    MaxEntropyNormal,
     Mixture,
     PowerSpherical,
     Product,
+    RadialExponentialFamily,
     RiemannianGaussian,
     SpecialOrthogonal,
     Sphere,
@@ -40,6 +43,7 @@ from pyro_manifold import (
     VonMisesFisher,
     Watson,
     WrappedNormal,
+    rotation_momentum,
 )
 
 from .grids import GRIDS, KLEIN
@@ -68,7 +72,7 @@ class Case:
     ``make(*parameters, dtype, validate_args)`` builds it, and accepts batch axes in front of each
     parameter. ``wrong()`` builds a law close to it, whose draws the tests must tell from its own.
     It can still be drawn from with its last parameter multiplied by ``stretch``. Its draws have
-    derivatives up to ``order``.
+    derivatives up to ``order``, which is zero if it has no ``rsample``.
     """
 
     name: str
@@ -136,6 +140,21 @@ def heat(manifold, loc, time, stretch=1e3):
     return located(
         f"heat-{manifold}"[:25], partial(HeatKernel, manifold), loc, time, stretch=stretch
     )
+
+
+def pennec(manifold, loc, spread, stretch=1e3):
+    def family(loc, spread, validate_args=None):
+        return MaxEntropyNormal(manifold, loc, torch.linalg.inv(spread), validate_args)
+
+    return replace(located(f"pennec-{manifold}", family, loc, spread, stretch=stretch), order=1)
+
+
+def gibbs(name, family, parameter, stretch):
+    return replace(located(name, family, tensor(parameter), stretch=stretch), order=0)
+
+
+def log_radial_density(r):
+    return r.log() - r**2 / 4 - r**4 / 20
 
 
 def generic(manifold):
@@ -277,6 +296,12 @@ CASES = [
     heat(BOLZA, H2.project(tensor([0, 1.8, -0.3])), 0.05),
     heat(KLEIN, tensor([0.7, -0.4]), 0.15),
     uniform(BOLZA, lambda: HeatKernel(BOLZA, tensor([1, 0, 0]), 0.8)),
+    # With a correlation, the density would jump at the cut locus, which the grid cannot follow.
+    pennec(Torus(2), tensor([0.0, 0.0]), [[1.4, 0.0], [0.0, 1.1]]),
+    pennec(Sphere(2), unit(0, 2, -1), [[0.12, -0.04], [-0.04, 0.2]]),
+    pennec(SPD(2), covariance(2), [[0.09, 0.01, 0.02], [0.01, 0.07, 0.0], [0.02, 0.0, 0.08]], 10.0),
+    gibbs("gibbs", partial(Gibbs, Sphere(2), rotation_momentum), [1.0, -3.0, 2.0], 1e3),
+    gibbs("radial", partial(RadialExponentialFamily, log_radial_density), [1.0, -0.5], 30.0),
 ]
 
 
@@ -303,5 +328,5 @@ def has_grid(case):
 every_case = over(lambda case: True)
 parametric_cases = over(lambda case: case.parameters)
 grid_cases = over(has_grid)
-parametric_grid_cases = over(lambda case: case.parameters and has_grid(case))
+reparameterised_cases = over(lambda case: case.parameters and has_grid(case) and case.order)
 both_dtypes = pytest.mark.parametrize("dtype", [torch.float32, F64], ids=["float32", "float64"])

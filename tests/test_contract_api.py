@@ -37,7 +37,7 @@ def test_shapes(case, batch, sample):
     leaves = case.leaves(batch)
     law = case.build(leaves).expand(batch)
     assert (law.batch_shape, law.event_shape) == (batch, law.manifold.event_shape)
-    for draws in (law.sample(sample), law.rsample(sample)):
+    for draws in (law.sample(sample), law(sample)):
         assert draws.shape == (*sample, *batch, *law.event_shape)
         assert law.log_prob(draws).shape == (*sample, *batch)
     assert not law.sample(sample).requires_grad
@@ -56,6 +56,8 @@ def test_parameters_and_values_broadcast(case, count):
         firsts = torch.stack([first, space.project(first + 0.1 * torch.randn_like(first))])
         others[-1] = torch.stack([others[-1] * k for k in (1, 2, 3)])
         parameters = [firsts.unsqueeze(1), *others]
+    elif first.dim() == 1:
+        parameters = [first + 0.2 * torch.rand(2, 3, len(first))]
     else:
         parameters = [first + torch.rand(2, 3, len(first), 1) * torch.eye(*first.shape)]
     law = case.build(parameters)
@@ -88,7 +90,7 @@ def test_expand(case, validate):
 @both_dtypes
 def test_dtypes(case, dtype):
     law = case.build(dtype=dtype)
-    points = law.rsample((20,))
+    points = law((20,))
     assert points.dtype == law.sample().dtype
     assert points.real.dtype == law.log_prob(points).dtype == dtype
     assert law.log_prob(as_dtype(points, torch.float32)).dtype == dtype
@@ -101,7 +103,7 @@ def test_dtypes(case, dtype):
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda law: pickle.loads(pickle.dumps(law))])
 def test_copies(case, clone):
     law = case.build(case.leaves()).expand((2,))
-    points = law.rsample()
+    points = law()
     scores = law.log_prob(points)  # use must leave no graph behind in the distribution
     twin = clone(law)
     assert (twin.manifold, twin.batch_shape, twin.support) == (law.manifold, (2,), law.support)
@@ -115,7 +117,7 @@ def test_nothing_goes_stale(case):
     law = case.build(leaves)
     points = law.sample((3,))
     for _ in range(2):
-        law.log_prob(law.rsample()).backward()
+        law.log_prob(law()).backward()
     with torch.no_grad():
         leaves[-1].mul_(1.5)
     assert torch.equal(law.log_prob(points), case.build(leaves).log_prob(points))
@@ -171,7 +173,7 @@ def test_log_prob_under_torch_func(case):
 def test_a_trace_holds_at_other_parameters(case):
     def run(*parameters):
         law = case.build(parameters, validate_args=False)
-        return law.log_prob(law.rsample((50,))).sum()
+        return law.log_prob(law((50,))).sum()
 
     with pyro.util.ignore_jit_warnings():
         traced = torch.jit.trace(run, tuple(case.leaves()), check_trace=False)

@@ -10,7 +10,7 @@ from pyro_manifold import (
     WrappedNormal,
 )
 
-from .cases import both_dtypes, grid_cases, parametric_cases, parametric_grid_cases
+from .cases import both_dtypes, grid_cases, parametric_cases, reparameterised_cases
 from .grids import grid
 from .orbits import invariants
 from .truth import Z_LIMIT, double, embedded, z_scores
@@ -74,7 +74,7 @@ def gradients(outputs, leaves):
     ]
 
 
-@parametric_grid_cases
+@reparameterised_cases
 @draw_counts
 def test_rsample_gradients_are_unbiased(case, draws):
     leaves = case.leaves()
@@ -91,7 +91,7 @@ def test_rsample_gradients_are_unbiased(case, draws):
         assert z_scores(estimate, 1.05 * truth).max() > Z_LIMIT
 
 
-@parametric_grid_cases
+@reparameterised_cases
 def test_rsample_second_derivatives_are_unbiased_or_refused(case):
     loc, *spreads = case.parameters
     direction = [0.3 * torch.randn_like(loc) * (loc != 0), *spreads]

@@ -13,7 +13,7 @@ from ..numerics.fast_path import replayed
 from ..numerics.hermitian import triangular_inverse
 from ..numerics.random import standard_normal
 from ..numerics.sheets import log_geodesic_sum, log_lattice_sum
-from ..numerics.tensors import Shape, TensorLike, cast, norm, promote, real_dtype, shape_of
+from ..numerics.tensors import Shape, TensorLike, cast, norm, promote, real_dtype, shape_of, times
 from ..numerics.wrapping import log_circle_heat
 from .base import Parameter
 from .located import LocatedDistribution
@@ -112,7 +112,7 @@ class WrappedNormal(LocatedDistribution):
         else:
             v = space.to_normal(loc, points)
             square, widest = v.square().sum(-1), torch.linalg.matrix_norm(spread)
-            whitened = _times(triangular_inverse(spread), v).square().sum(-1)
+            whitened = times(triangular_inverse(spread), v).square().sum(-1)
         if space.injectivity_radius < math.inf:
             return replayed(partial(log_geodesic_sum, space.roots[0]), square, whitened, widest)
         if _has_rank_one(space):  # where the distance alone gives the volume density
@@ -125,7 +125,7 @@ class WrappedNormal(LocatedDistribution):
             if self._is_isotropic and isinstance(self.manifold, Sphere) and self.manifold.dim > 1:
                 # Near its pole the sphere's frame twists, which would add variance to gradients.
                 return self.manifold.from_flat(loc, norm(z) * spread.unsqueeze(-1), z)
-            v = z * spread.unsqueeze(-1) if self._is_isotropic else _times(spread.tril(), z)
+            v = z * spread.unsqueeze(-1) if self._is_isotropic else times(spread.tril(), z)
             return self.manifold.from_normal(loc, v)
 
         dims = [self.event_dim, 0 if self._is_isotropic else 2]
@@ -146,11 +146,6 @@ class WrappedNormal(LocatedDistribution):
         if not _is_torus(space) and (size > space.injectivity_radius / 2).any():
             raise NotImplementedError(f"{self} is too wide for loc to be known as its mean.")
         return self._centre()
-
-
-def _times(matrix: Tensor, vector: Tensor) -> Tensor:
-    """A matrix-vector product that does not copy a matrix shared by many vectors."""
-    return torch.einsum("...ij,...j->...i", matrix, vector)
 
 
 def _is_torus(manifold: SymmetricSpace) -> bool:

@@ -4,10 +4,12 @@ An estimator needs its family, so it lives in this layer and becomes the family'
 the ``fits`` decorator. The distributions import nothing from here.
 """
 
+from . import gibbs as gibbs
 from . import hyperbolic_von_mises as hyperbolic_von_mises
 from . import hyperbolic_von_mises_fisher as hyperbolic_von_mises_fisher
 from . import kent as kent
 from . import linear as linear
+from . import max_entropy_normal as max_entropy_normal
 from . import riemannian_gaussian as riemannian_gaussian
 from . import von_mises_fisher as von_mises_fisher
 from . import watson as watson

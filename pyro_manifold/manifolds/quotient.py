@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..numerics.deck_group import DeckGroup
 from ..numerics.dirichlet import group_of
+from ..numerics.entrywise import entrywise
 from ..numerics.fast_path import constant, replayed
 from ..numerics.space_form import SpaceForm
 from ..numerics.tensors import TensorLike, first_failure, in_double, promote
@@ -82,7 +83,7 @@ class QuotientManifold(Manifold):
         """The nearest lift, and the element that takes it to ``y``."""
         group, space = self.group, self.group.space
         (x, x_element), (y, y_element) = group.reduce(x), group.reduce(y)
-        element = space.invert(x_element) @ group.nearest(x, y)
+        element = space.invert(x_element) @ entrywise(group.closest, [x, y], [1, 1])[1]
         lift = space.point(space.embed(space.move(element, y)))
         return lift, space.invert(element @ y_element)
 
@@ -142,9 +143,8 @@ class Quotient(QuotientManifold):
             maps of the half-plane.
 
     Example:
-        >>> klein_bottle = Quotient(
-        ...     Euclidean(2), [[[1, 0, 2], [0, -1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 3], [0, 0, 1]]]
-        ... )
+        >>> glide, shift = [[1, 0, 2], [0, -1, 0], [0, 0, 1]], [[1, 0, 0], [0, 1, 3], [0, 0, 1]]
+        >>> klein_bottle = Quotient(Euclidean(2), [glide, shift])
         >>> klein_bottle.project([2.25, 0.5])
         tensor([ 0.2500, -0.5000])
     """

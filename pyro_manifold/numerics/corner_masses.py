@@ -37,7 +37,7 @@ def corner_masses(corners: Corners, s: Tensor) -> tuple[Tensor, Tensor]:
         poison = 0 * s.reshape(-1, s.size(-1)).sum(-1, keepdim=True)
         rows = torch.where(poison == 0, s.reshape(-1, s.size(-1)), 0.0)
         falls = corners.gaps(rows) @ corners.drops.T
-        log_total, shares = _on_ray(corners, rows, falls) if corners.modes else _on_contour(falls)
+        log_total, shares = _on_ray(corners, rows, falls) if corners.modes else sphere_masses(falls)
         return (torch.cat([log_total, shares], -1) + poison).view(*shape, 1 + len(corners.points))
 
     width = len(corners.points) * (_STAGES if corners.modes else _CONTOUR_NODES)
@@ -55,7 +55,7 @@ def saddle(falls: Tensor) -> Tensor:
     return z
 
 
-def _on_contour(falls: Tensor) -> tuple[Tensor, Tensor]:
+def sphere_masses(falls: Tensor) -> tuple[Tensor, Tensor]:
     """A complete graph is a sphere's, where Z = Γ(n/2) / 2πi ∫ eᶻ ∏ (z + fall)^(−½) dz."""
     centre = saddle(falls)
     offsets = centre + falls

@@ -125,9 +125,8 @@ class DeckGroup:
         # Moving the centre to a generic point breaks the ties, so no tile is reached twice.
         nudge = (torch.arange(1, space.size + 1).to(faces) ** 2).sin() * (self._margin / 40)
         generic = space.embed(space.point(centre + nudge))
-        limit = space.level(faces.new_tensor(min(radius + self._margin, _FARTHEST))) + 1e-9 * abs(
-            space.sign
-        )
+        farthest = min(radius + self._margin, _FARTHEST if space.sign else math.inf)
+        limit = space.level(faces.new_tensor(farthest)) + 1e-9 * abs(space.sign)
         row, neighbours = generic @ form, faces[..., 0].T
         inverse = (space.invert(faces)[:, None, :, 0] - neighbours.T).abs().sum(-1).argmin(-1)
         layers = [space.invert(self._reduce(0.0, space.point(generic)[None])[1])]
@@ -197,18 +196,14 @@ class DeckGroup:
         """A bound on the rounding of a level."""
         return 1e-13 * (norm(x) * norm(y) if self.space.sign else norm(x) ** 2 + norm(y) ** 2)[:, 0]
 
-    def distance_bound(self, x: Tensor, y: Tensor) -> Tensor:
-        """A quick upper bound on the distance between rows of reduced points."""
-        return self._best(x, y, x.new_full((len(x),), self.growth.spacing / 2))[0]
-
-    def nearest(self, x: Tensor, y: Tensor) -> Tensor:
-        """The element that takes a reduced ``y`` nearest to a reduced ``x``."""
-        return entrywise(lambda x, y: self._best(x, y, self.distance_bound(x, y)), [x, y], [1, 1])[
-            1
-        ]
+    def closest(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """For rows of reduced points, their distance rounded up, and the element that gives it."""
+        first = x.new_full((len(x),), self.growth.spacing / 2)
+        found = self._best(x, y, first)
+        return found if (found[0] <= first).all() else self._best(x, y, found[0])
 
     def within(self, x: Tensor, y: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
-        """For rows of reduced points, the elements that take y within ``reach`` of x, ``padded``."""
+        """For rows of reduced points, the ``padded`` elements that take y within reach of x."""
         limits = self.space.level(reach) + self._slack(x, y)
         owners, found = [x.new_zeros(0, dtype=torch.long)], [self.faces[:0].to(x.device)]
         for rows, near, levels in self._levels(x, y, reach):

@@ -18,7 +18,8 @@ from .wrapping import Growth
 
 _MAX_ROUNDS = 40
 _MAX_FACES = 240
-_SAME = 1e-7  # elements that differ by less, relative to their size, are one
+_SAME = 1e-5  # elements that differ by less, relative to their size, are one
+_SAME_AS_IDENTITY = 1e-4  # a product that cancels to it has lost more digits
 _LEAST_LENGTH = 1e-3  # of a closed geodesic; in flat space, relative to the shortest generator
 
 
@@ -57,7 +58,9 @@ def _distinct(space: SpaceForm, elements: Tensor, unit: float) -> Tensor:
     kept = torch.ones(len(rows), dtype=torch.bool, device=rows.device)
     for index, row in enumerate(rows):
         if kept[index]:
-            kept[index + 1 :] &= (rows[index + 1 :] - row).norm(dim=-1) > _SAME
+            kept[index + 1 :] &= (rows[index + 1 :] - row).norm(dim=-1) > (
+                _SAME if index else _SAME_AS_IDENTITY
+            )
     elements = elements[kept[1:]]
     if not len(elements) or not space.radius(elements[..., 0]).min() > _LEAST_LENGTH * unit:
         raise _refusal("is trivial, is not discrete, or has an element with a fixed point")
@@ -75,7 +78,7 @@ def _faces(space: SpaceForm, faces: Tensor, unit: float) -> Tensor:
         if kept[: len(faces)].all() and not kept[len(faces) :].any():
             trial = DeckGroup(space, faces, Growth(unit, space.dim), math.inf, math.inf)
             rest = trial.reduce(space.point(generators[..., 0]))[1] @ generators
-            missed = rest[space.radius(rest[..., 0]) > 1e-5 * unit]
+            missed = rest[space.radius(rest[..., 0]) > _SAME_AS_IDENTITY * unit]
             if not len(missed):
                 return faces
             faces = _distinct(space, torch.cat([faces, missed, space.invert(missed)]), unit)
@@ -104,7 +107,7 @@ def _cuts(space: SpaceForm, elements: Tensor) -> Tensor:
     def cuts(index: int) -> bool:
         kept[index] = False
         system = -np.vstack([duals[kept], -duals[index]]).T
-        system = np.vstack([system, [*[-1.0] * kept.sum(), 1 + 1e-9]])
+        system = np.vstack([system, [*[-1.0] * kept.sum(), 1 + 1e-6]])
         residual = nnls(system, target)[1]  # (1 + ‖k‖²)^(−½), at the nearest k that it cuts off
         return residual > (math.sqrt(0.5) + 1e-9 if space.sign else 1e-6)
 
@@ -123,7 +126,7 @@ def _extent(space: SpaceForm, faces: Tensor) -> tuple[float, float]:
     duals = _duals(space, faces)
     if space.dim == 1:
         return 1 / np.abs(duals).max().item(), math.log(2 / np.abs(duals).max())
-    if len(duals) <= space.dim or np.linalg.matrix_rank(duals - duals[0], rtol=1e-9) < space.dim:
+    if np.linalg.matrix_rank(duals - duals[0], 1e-9 * np.abs(duals).max()) < space.dim:
         return math.inf, math.inf
     planes = ConvexHull(duals).equations
     if planes[:, -1].max() > (-1 - 1e-7 if space.sign else -1e-9 * np.abs(duals).max()):

@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from .blocks import in_blocks
 from .fast_path import is_eager, needs_graph
 from .heat_profile import HeatProfile
 from .radial import RadialLaw
-from .random import rejection_sample, uniform
+from .random import rejection_by_law, uniform
 from .roots import Roots
 from .tensors import Shape
 
@@ -67,8 +65,6 @@ class HeatDistance(RadialLaw):
 
     def _draw(self, shape: Shape, time: Tensor) -> Tensor:
         """The density is log-concave, so two tangents to its log make an envelope."""
-        if not math.prod(shape):
-            return time.new_empty(shape)
         valid = (time > 0) & (time < math.inf)
         times = torch.where(valid, time, 1.0).view(-1)
         centre, width = self._bulk(times)
@@ -80,20 +76,16 @@ class HeatDistance(RadialLaw):
         corner, peak = points[0] + run, values[0] + rise * run
         left, right = (-rise * corner).expm1(), (fall * (self.upper - corner)).expm1()
         share = 1 / (1 - (right / fall) / (left / rise))
-        envelopes = torch.stack([times, corner, peak, share, rise, fall, left, right])
+        envelope = [
+            each.view(time.shape) for each in (times, corner, peak, share, rise, fall, left, right)
+        ]
+        draws = rejection_by_law(self._propose, shape, envelope, time.shape, 1, 0.3)
+        return torch.where(valid, draws.squeeze(-1), math.nan)
 
-        def draw(shape: Shape, owners: Tensor) -> Tensor:
-            propose = partial(self._propose, envelopes)
-            return rejection_sample(propose, owners.expand(shape).reshape(-1), 0.6).view(shape)
-
-        owners = torch.arange(len(times), device=time.device).view(time.shape)
-        return torch.where(valid, in_blocks(draw, shape, [owners]), math.nan)
-
-    def _propose(self, envelopes: Tensor, shape: Shape, owners: Tensor) -> tuple[Tensor, Tensor]:
-        own = envelopes if envelopes.size(1) == 1 else envelopes[:, owners]
-        time, corner, peak, share, rise, fall, left, right = own
+    def _propose(self, shape: Shape, *envelope: Tensor) -> tuple[Tensor, Tensor]:
+        time, corner, peak, share, rise, fall, left, right = envelope
         side, level, test = uniform((3, *shape), time)
         before = side < share
         drop = (level * torch.where(before, left, right)).log1p_()
         r = (corner + drop / torch.where(before, rise, fall)).clamp_(0.0, self.upper)
-        return r, test.log_() + peak + drop > self.log_weight(r, time)
+        return r.unsqueeze(-1), test.log_() + peak + drop > self.log_weight(r, time)

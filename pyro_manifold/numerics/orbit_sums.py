@@ -10,12 +10,12 @@ from .blocks import in_blocks
 from .deck_group import DeckGroup
 from .entrywise import entrywise, largest
 from .heat_profile import HeatProfile
-from .radial import NEGLIGIBLE
 from .surface_modes import modes_from, surface_modes
 from .tensors import Shape, broadcast, dot
 from .wrapping import log_wrapped, reach
 
 Pairing = Callable[[Tensor, Tensor], Tensor]
+_MIXED = 27.0  # nats by which the first mode has decayed
 
 
 def log_orbit_sum(
@@ -29,11 +29,11 @@ def log_orbit_sum(
 ) -> Tensor:
     """The log sum of a kernel of ``separation`` and ``parameter``, for reduced points.
 
-    ``reach`` maps upper bounds on the nearest images' distances to those of the last that matter.
+    ``reach`` maps the nearest images' distances to those of the last that matter.
     """
 
     def search(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        return group.within(x, y, reach(group.distance_bound(x, y)))
+        return group.within(x, y, reach(group.closest(x, y)[0]))
 
     def block(shape: Shape, x: Tensor, y: Tensor, parameter: Tensor) -> Tensor:
         elements, log_mask = entrywise(search, [x.expand(*shape, -1), y], [1, 1])
@@ -56,7 +56,7 @@ def has_modes(group: DeckGroup) -> bool:
 
 def mixing_time(group: DeckGroup) -> float:
     """In flat space, when the law is uniform, by Zhong and Yang's bound on the first eigenvalue."""
-    return math.inf if group.space.sign else NEGLIGIBLE * (2 * group.radius / math.pi) ** 2
+    return math.inf if group.space.sign else _MIXED * (2 * group.radius / math.pi) ** 2
 
 
 def heat_coefficients(group: DeckGroup, x: Tensor, time: Tensor) -> Tensor:

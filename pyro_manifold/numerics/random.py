@@ -1,12 +1,13 @@
 """Random building blocks. All randomness comes from, or is seeded by, torch's generator."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .blocks import in_blocks
 from .fast_path import is_eager
 from .tensors import Shape, norm
 
@@ -103,3 +104,30 @@ def rejection_sample(
         again = failed.nonzero().view(-1)
         parameter, pending = parameter[again], again if pending is None else pending[again]
     raise RuntimeError(f"A rejection sampler accepted nothing in {rounds} rounds.")
+
+
+def rejection_by_law(
+    propose: Callable[..., tuple[Tensor, Tensor]],
+    shape: Shape,
+    parameters: Sequence[Tensor],
+    batch: torch.Size,
+    width: int,
+    acceptance: float = 0.03,
+) -> Tensor:
+    """``rejection_sample`` of vectors of length ``width``, from laws that broadcast to ``shape``.
+
+    ``propose`` takes a shape and then the parameters, which have the batch shape ``batch``.
+    """
+    if not math.prod(shape):
+        return parameters[0].new_empty((*shape, width))
+    flat = [each.reshape(batch.numel(), *each.shape[len(batch) :]) for each in parameters]
+
+    def for_owners(shape: Shape, owners: Tensor) -> tuple[Tensor, Tensor]:
+        return propose(shape, *(each[owners if len(each) > 1 else 0] for each in flat))
+
+    def draw(shape: Shape, owners: Tensor) -> Tensor:
+        rows = owners.expand(shape).reshape(-1)
+        return rejection_sample(for_owners, rows, acceptance, width).view(*shape, width)
+
+    owners = torch.arange(batch.numel(), device=flat[0].device).view(batch)
+    return in_blocks(draw, shape, [owners], width=width if len(flat[0]) == 1 else width**2)

@@ -45,6 +45,8 @@ class SpaceForm:
 
     def radius(self, embedded: Tensor) -> Tensor:
         """The distance from the origin."""
+        if self.sign < 0:
+            return norm(embedded[..., 1:])[..., 0].asinh()
         return self.distance(embedded @ self.form(embedded.device)[0])
 
     def embed(self, x: Tensor) -> Tensor:

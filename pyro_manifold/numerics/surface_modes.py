@@ -28,7 +28,7 @@ _MAX_RADIUS, _MAX_AREA = 5.8, 120.0  # just over those of genus 10
 
 def modes_from(group: DeckGroup) -> float:
     """The time from which the heat kernel is nowhere so small that a sum of modes would cancel."""
-    return max(0.25, group.radius**2 / 44)
+    return max(0.25, group.radius**2 / 48)
 
 
 @dataclass
@@ -170,7 +170,7 @@ def surface_modes(group: DeckGroup, device: torch.device) -> SurfaceModes:
     far = signs.new_tensor([100 * math.cosh(radius), 0, 0])
     centres = torch.nn.utils.rnn.pad_sequence([each * signs - far for each in orbits], True) + far
     weights = basis @ vectors[:, kept] / _gain(eigenvalues[kept])
-    return SurfaceModes(group, *(each.to(device) for each in (eigenvalues[kept], centres, weights)))
+    return SurfaceModes(group, eigenvalues[kept].to(device), centres.to(device), weights.to(device))
 
 
 def _inner_products(cosh: Tensor) -> Tensor:

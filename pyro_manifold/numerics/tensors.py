@@ -164,6 +164,11 @@ def norm(a: Tensor) -> Tensor:
     return torch.linalg.vector_norm(a, dim=-1, keepdim=True)
 
 
+def times(matrix: Tensor, vector: Tensor) -> Tensor:
+    """A matrix-vector product that does not copy a matrix shared by many vectors."""
+    return torch.einsum("...ij,...j->...i", matrix, vector)
+
+
 def identity(size: int, like: Tensor) -> Tensor:
     """The identity matrix, with the dtype and device of ``like``."""
     return torch.eye(size, dtype=like.dtype, device=like.device)

@@ -11,7 +11,6 @@ from ..numerics.orbit_sums import log_orbit_sum
 from ..numerics.tensors import identity, in_double
 from .base import ManifoldTransform
 
-_WIDTH = 3.0  # the bump falls by e where the squared chord is this many times the domain's
 _DECAY = 28.0
 
 
@@ -43,7 +42,8 @@ class QuotientCover(ManifoldTransform[QuotientManifold]):
         if space.sign > 0:
             return lift[..., 0] * 0 - math.log(len(group.faces) + 1)
         size = group.radius if group.radius < math.inf else group.growth.spacing
-        scale = _WIDTH * (math.cosh(size) - 1 if space.sign else size**2)
+        # A wider hyperbolic bump lets NUTS stray to where the chart is too distorted for its steps.
+        scale = math.cosh(size) - 1 if space.sign else 3 * size**2
         origin = space.point(identity(space.size, lift)[0])
 
         def level(_: Tensor, x: Tensor) -> Tensor:

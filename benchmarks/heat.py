@@ -1,0 +1,115 @@
+"""Heat kernels beside the usual methods, and the geometry of the quotients."""
+
+import math
+import subprocess
+from pathlib import Path
+
+import torch
+from timing import compare, heading, race, row, speed_heading
+
+import pyro_manifold as pm
+from pyro_manifold.numerics.heat_profile import HeatProfile
+from pyro_manifold.numerics.wrapping import reach
+
+F64, COUNT = torch.float64, 10_000
+SO3, BOLZA = pm.SpecialOrthogonal(3), pm.HyperbolicSurface(2)
+LEVELS = torch.arange(1000, dtype=F64)
+ANGLES = torch.linspace(0, math.pi, 1001, dtype=F64)[1:]
+
+
+def characters(angle):
+    return ((LEVELS + 0.5) * angle.unsqueeze(-1)).sin() / (angle.unsqueeze(-1) / 2).sin()
+
+
+TABLE = characters(ANGLES).T * (1 - ANGLES.cos())
+
+
+def series_step(loc, time):
+    """IGSO(3) as diffusion models compute it. Its draws have no gradient in the time."""
+    weights = (2 * LEVELS + 1) * (LEVELS * (LEVELS + 1) * -time.unsqueeze(-1)).clamp(min=-100).exp()
+    cdf = (weights.detach() @ TABLE).clamp_(min=0).cumsum(-1)
+    index = torch.searchsorted(cdf, torch.rand_like(cdf[:, :1]) * cdf[:, -1:])
+    axis = torch.nn.functional.normalize(torch.randn(len(time), 3, dtype=F64))
+    x = SO3.from_normal(loc, axis * (ANGLES[index] - ANGLES[0] * torch.rand_like(cdf[:, :1])))
+    angle = (((loc * x).sum((-2, -1)) - 1) / 2).clamp(-1 + 1e-12, 1 - 1e-12).acos()
+    return ((weights * characters(angle)).sum(-1) / (8 * math.pi**2)).log()
+
+
+def our_step(loc, time):
+    law = pm.HeatKernel(SO3, loc, time)
+    return law.log_prob(law.rsample())
+
+
+def rotations():
+    for count, target in [(100, None), (COUNT, 10)]:
+        loc, time = pm.Uniform(SO3, F64).sample((count,)), torch.logspace(-3, 0.5, count, dtype=F64)
+        leaves = [loc.contiguous().requires_grad_(), time.requires_grad_()]
+
+        def run(step, leaves=leaves):
+            return lambda: torch.autograd.grad(step(*leaves).sum(), leaves)
+
+        work = f"`{SO3}`, {count:,} times: `rsample`, `log_prob` and backward"
+        compare(work, run(our_step), {"1,000-term series": run(series_step)}, target)
+
+
+def surfaces():
+    points, plane = pm.Uniform(BOLZA, F64).sample((COUNT,)), HeatProfile(2, -1)
+    group, loc = BOLZA.group, points[0]
+    for time, target in [(0.5, 2), (0.1, None), (1.0, None)]:
+        # The images that matter for some point of the domain, and our own table of the plane's kernel.
+        radius = reach(plane, group.growth, group.radius, time) + group.radius
+        images = group.elements(radius + group.radius)[0] @ loc
+        images = images[images[:, 0] < math.cosh(radius)] * loc.new_tensor([1, -1, -1])
+        count = COUNT if time < 1 else COUNT // 10
+
+        def plain(images=images, time=time, count=count):
+            blocks = points[:count].split(max(1, 2**18 // len(images)))
+            squares = ((x @ images.T).clamp_(min=1).acosh_().square_() for x in blocks)
+            return torch.cat(
+                [plane.of_square(s, loc.new_tensor(time)).logsumexp(-1) for s in squares]
+            )
+
+        def ours(time=time, count=count):
+            return pm.HeatKernel(BOLZA, loc, time).log_prob(points[:count])
+
+        assert torch.allclose(ours(), plain(), atol=1e-8, rtol=0)
+        work = f"Bolza `log_prob`, {count:,} points, t = {time}"
+        compare(work, ours, {f"a sum over {len(images):,} images": plain}, target, 2)
+
+
+def geometry():
+    lattice = [[1.0, 0.0], [0.3, 1.2]]
+    spaces = [
+        BOLZA,
+        pm.HyperbolicSurface(5),
+        pm.HyperbolicCylinder(2.0),
+        pm.Quotient(pm.Euclidean(2), lattice),
+    ]
+    heading(
+        f"Quotients, {COUNT:,} points, in ms",
+        "Space",
+        "`project`",
+        "`distance`",
+        "`log`",
+        "`Uniform.sample`",
+    )
+    for space in spaces:
+        x, y = space.cover.project(3 * torch.randn(2, COUNT, *space.event_shape, dtype=F64))
+        calls = {
+            "project": lambda s=space, x=x: s.project(x),
+            "distance": lambda s=space, x=x, y=y: s.distance(x, y),
+            "log": lambda s=space, x=x, y=y: s.log(x, y),
+        }
+        if space.log_volume < math.inf:
+            calls["uniform"] = lambda s=space: pm.Uniform(s, F64).sample((COUNT,))
+        times = [f"{seconds * 1e3:.3g}" for seconds in race(1, **calls).values()]
+        row("a plane lattice" if space is spaces[-1] else f"`{space}`", *[*times, ""][:4])
+
+
+def heat():
+    folder = Path(__file__).parent
+    speed_heading("`HeatKernel` beside the usual methods, float64")
+    rotations()
+    surfaces()
+    subprocess.run([folder.parent / ".venv-kernels/bin/python", folder / "kernels.py"], check=True)
+    geometry()
