@@ -55,25 +55,24 @@ def rotations():
 def surfaces():
     points, plane = pm.Uniform(BOLZA, F64).sample((COUNT,)), HeatProfile(2, -1)
     group, loc = BOLZA.group, points[0]
-    for time, target in [(0.5, 2), (0.1, None), (1.0, None)]:
+    for time, target in [(0.5, 2), (0.2, None), (0.05, None)]:
         # The images that matter for some point of the domain, and our own table of the plane's kernel.
         radius = reach(plane, group.growth, group.radius, time) + group.radius
         images = group.elements(radius + group.radius)[0] @ loc
         images = images[images[:, 0] < math.cosh(radius)] * loc.new_tensor([1, -1, -1])
-        count = COUNT if time < 1 else COUNT // 10
 
-        def plain(images=images, time=time, count=count):
-            blocks = points[:count].split(max(1, 2**18 // len(images)))
+        def plain(images=images, time=time):
+            blocks = points.split(max(1, 2**18 // len(images)))
             squares = ((x @ images.T).clamp_(min=1).acosh_().square_() for x in blocks)
             return torch.cat(
                 [plane.of_square(s, loc.new_tensor(time)).logsumexp(-1) for s in squares]
             )
 
-        def ours(time=time, count=count):
-            return pm.HeatKernel(BOLZA, loc, time).log_prob(points[:count])
+        def ours(time=time):
+            return pm.HeatKernel(BOLZA, loc, time).log_prob(points)
 
         assert torch.allclose(ours(), plain(), atol=1e-8, rtol=0)
-        work = f"Bolza `log_prob`, {count:,} points, t = {time}"
+        work = f"Bolza `log_prob`, {COUNT:,} points, t = {time}"
         compare(work, ours, {f"a sum over {len(images):,} images": plain}, target, 2)
 
 

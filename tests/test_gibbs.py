@@ -197,6 +197,7 @@ def test_other_refusals():
         (lambda: Gibbs(Sphere(4), outer, [1.0]), "up to dimension 3: Euclidean"),
         (lambda: Gibbs(Stiefel(3, 2), outer, [1.0]), "up to dimension 3: Euclidean"),
         (lambda: Gibbs(Sphere(2), outer, [1.0]), "momentum_map gave shape"),
+        (lambda: Gibbs(Sphere(1), torch.Tensor.float, [1, 1]), "gave float32"),
         (lambda: Gibbs(Euclidean(1), torch.log, [1.0]), "NaN somewhere"),
         (lambda: Gibbs(Sphere(1), torch.sin, [1.0, math.inf]), "must be"),
         (lambda: Gibbs.fit(Euclidean(1), lambda x: x, [[1.0], [2.0]]), "no maximum"),
@@ -259,3 +260,25 @@ def test_a_gibbs_guide_learns_by_the_score_function():
 
     train(model, guide, 250, particles(Trace_ELBO, 200))
     assert_close(pyro.param("xi"), tensor([-1.8, 0, -2.4]), atol=0.15, rtol=0)
+
+
+@pytest.mark.parametrize("size", [1e9, 1e20, 1e300, math.nan])
+def test_parameters_that_nuts_may_try_raise_nothing(size):
+    xi = (size * random_unit(3)).requires_grad_()
+    law = Gibbs(Sphere(2), rotation_momentum, xi, validate_args=False)
+    assert torch.autograd.grad(law.log_prob([0, 0, 1]), xi)[0].shape == (3,)
+    if size == 1e9:
+        exact = size + math.log(2 * math.pi / size)
+        assert abs(law.log_normalizer - exact) < law.log_normalizer_error < 1e-5
+    else:
+        assert law.log_normalizer.isnan()
+
+
+def test_a_learned_statistic_gets_gradients_in_float64():
+    network = torch.nn.Linear(3, 1, bias=False)
+    with pytest.raises(RuntimeError, match=r"\.double\(\)"):
+        Gibbs(Sphere(2), network, [-4.0])
+    weight, x = network.double().weight, random_unit(3)
+    known = VonMisesFisher(weight[0] / weight.norm(), 4 * weight.norm())
+    found = torch.autograd.grad(Gibbs(Sphere(2), network, [-4.0]).log_prob(x), weight)
+    assert_close(found, torch.autograd.grad(known.log_prob(x), weight))

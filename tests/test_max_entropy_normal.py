@@ -143,10 +143,10 @@ def test_wide_draws_and_their_gradients(manifold):
     assert z_scores(slopes, slope).max() < Z_LIMIT < z_scores(slopes, 1.15 * slope).max()
 
 
-@pytest.mark.parametrize("manifold", SPACES, ids=str)
+@pytest.mark.parametrize("manifold", [*SPACES, Sphere(30), Hyperbolic(12)], ids=str)
 def test_fit_matches_the_mean_and_the_covariance(manifold):
     points = MaxEntropyNormal(
-        manifold, random_points(manifold), 3 * wide_precision(manifold)
+        manifold, random_points(manifold), 3 * manifold.dim * wide_precision(manifold)
     ).sample((2, 300))
     weights = torch.rand(300, dtype=F64)
     law = MaxEntropyNormal.fit(manifold, points.numpy(), weights)

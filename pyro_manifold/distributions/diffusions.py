@@ -21,7 +21,7 @@ from ..numerics.quadrature import gauss_legendre
 from ..numerics.radial import NEGLIGIBLE
 from ..numerics.random import standard_normal
 from ..numerics.surface_modes import MoserStep, modes_from, surface_modes
-from ..numerics.tensors import Shape, broadcast, leading_shape
+from ..numerics.tensors import Shape, broadcast, leading_shape, shape_of
 from ..numerics.versine import versine
 from ..numerics.wrapping import log_circle_heat, log_projective_heat
 
@@ -137,7 +137,18 @@ class SphereDiffusion(RadialDiffusion):
         return self._profile.of_square(square, time)
 
     def log_density(self, loc: Tensor, value: Tensor, time: Tensor) -> Tensor:
-        near, far = versine(loc, value), versine(-loc.detach(), value.detach())
+        shape = broadcast(
+            loc=leading_shape(loc, 1), value=leading_shape(value, 1), time=shape_of(time)
+        )
+        return in_blocks(self._by_chords, shape, [loc, value, time], [1, 1, 0], 4)
+
+    def _by_chords(self, _: Shape, loc: Tensor, value: Tensor, time: Tensor) -> Tensor:
+        near = versine(loc, value)
+        # Only at short times is the layer about the antipode so thin that 2 − near loses it.
+        if torch.jit.is_tracing() or largest(time.reciprocal()) > 500:
+            far = versine(-loc.detach(), value.detach())
+        else:
+            far = 2 - near.detach()
         r = torch.atan2(near.detach().abs().sqrt_(), far.abs_().sqrt_()).mul_(2.0)
         return self._profile.of_separation(r, 2 * near, time)
 

@@ -38,7 +38,8 @@ class Gibbs(ManifoldDistribution):
         manifold: a space of dimension at most 3.
         momentum_map: U, which maps float64 points of shape ``(..., *event_shape)`` to ``(..., k)``.
             If it is learned, construct the law anew after each change.
-        parameter: ξ, of shape ``(..., k)``, for which the integral converges.
+        parameter: ξ, of shape ``(..., k)``. Validation refuses one whose integral diverges or
+            cannot be found. Without it, such a ξ scores −∞ or NaN, which NUTS rejects.
         log_base_density: a term to add to the log density, from points to shape ``(...)``.
         tolerance: on the estimated error of log Z.
 
@@ -77,17 +78,15 @@ class Gibbs(ManifoldDistribution):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        untraced(self._require_convergence, self._precise_parameter)
+        untraced(self.require_convergence, self._precise_parameter)
 
-    def _require_convergence(self, parameter: Tensor) -> Tensor:
+    def require_convergence(self, parameter: Tensor) -> Tensor:
+        """The errors of these float64 parameters' integrals, or a ``ValueError`` if one fails."""
         errors = entrywise(self._cells, [parameter], [1])[1]
         if not (valid := errors < math.inf).all():
             label, index = first_failure("parameter", valid)
-            raise ValueError(
-                f"{label} is {parameter[index].tolist()}, for which the integral over "
-                f"{self.manifold} diverges, or converges too slowly to be found. Choose one that "
-                "makes the density fall off in every direction."
-            )
+            row = parameter[index]
+            raise ValueError(f"{label} is {row.tolist()}, for which {self._mesh(row).fault}")
         return errors
 
     @property
@@ -96,11 +95,16 @@ class Gibbs(ManifoldDistribution):
 
     def statistic(self, points: Tensor) -> Tensor:
         """U at float64 points, with its shape checked."""
-        values, size = self.momentum_map(points), shape_of(self._prototype)[-1]
+        values, size = call_map(self.momentum_map, points), shape_of(self._prototype)[-1]
         if shape_of(values) != (shape := (*leading_shape(points, self.event_dim), size)):
             raise ValueError(
                 f"momentum_map gave shape {tuple(values.shape)} for points of shape "
                 f"{tuple(points.shape)}, but a parameter with {size} entries needs {shape}."
+            )
+        if values.dtype == torch.float32 and self.tolerance < 1e-4:
+            raise ValueError(
+                "momentum_map gave float32, which is too coarse for a tolerance under 1e-4. Compute "
+                "it in float64, or raise tolerance."
             )
         return values.double()
 
@@ -124,13 +128,9 @@ class Gibbs(ManifoldDistribution):
         if (key := tuple(row.tolist())) not in self._meshes:
             if len(self._meshes) > 2 * self._prototype.numel():  # a parameter has been changed
                 self._meshes.clear()
-            axes, finite = box_of(self.manifold).axes, row.isfinite().all()
-            self._meshes[key] = (
-                cubature.integrate(self._integrand(row), axes, self.tolerance, row.device)
-                if finite
-                else cubature.Mesh(
-                    row.new_tensor([[[0.1] * len(axes), [0.2] * len(axes)]]), math.nan
-                )
+            axes = box_of(self.manifold).axes
+            self._meshes[key] = cubature.integrate(
+                self._integrand(row), axes, self.tolerance, row.device
             )
         return self._meshes[key]
 
@@ -151,7 +151,7 @@ class Gibbs(ManifoldDistribution):
         coordinates, log_weights = (each.flatten(0, 1) for each in cubature.nodes_of(cells))
         points, log_volumes = box_of(self.manifold).place(coordinates)
         logs = self._log_kernel(row, points) + log_volumes + log_weights
-        total = logs.logsumexp(0).masked_fill(error == math.inf, math.inf)
+        total = torch.where(error.isfinite(), logs.logsumexp(0), error)
         return points, logs.log_softmax(0), total
 
     def _each(self, summary: Callable[..., Tensor], *event: int) -> Tensor:
@@ -179,7 +179,7 @@ class Gibbs(ManifoldDistribution):
 
     @property
     def log_normalizer_error(self) -> Tensor:
-        """An estimate of the absolute error of log Z in float64, which is below ``tolerance``."""
+        """An estimate of the absolute error of log Z in float64, rounding included."""
         return self._result(entrywise(self._cells, [self._precise_parameter], [1])[1])
 
     def moment(self, order: int = 1) -> Tensor:
@@ -209,7 +209,7 @@ class Gibbs(ManifoldDistribution):
         return untraced(partial(self._draw, shape), self._precise_parameter).to(self._dtype)
 
     def _draw(self, shape: Shape, parameter: Tensor) -> Tensor:
-        self._require_convergence(parameter)
+        self.require_convergence(parameter)
         draws = parameter.new_empty(math.prod(shape), *self.event_shape)
         if len(draws):
             rows, which = parameter.reshape(-1, parameter.size(-1)).unique(
@@ -226,3 +226,12 @@ class Gibbs(ManifoldDistribution):
                     cubature.draw(self._integrand(row), self._mesh(row).cells, len(own))
                 )[0]
         return draws.view((*shape, *self.event_shape))
+
+
+def call_map(momentum_map: PointFunction, points: Tensor) -> Tensor:
+    """A user's function, with a hint on the error that its own float32 tensors cause."""
+    try:
+        return momentum_map(points)
+    except RuntimeError as error:
+        error.add_note("momentum_map gets float64 points, so cast its own tensors with .double().")
+        raise

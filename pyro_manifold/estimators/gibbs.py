@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..distributions.gibbs import Gibbs, PointFunction
+from ..distributions.gibbs import Gibbs, PointFunction, call_map
 from ..distributions.radial_exponential import RadialExponentialFamily
 from ..manifolds import Euclidean, Manifold
 from ..manifolds.boxes import box_of
@@ -80,7 +80,7 @@ def _fit(
     family, rows = partial(make, validate_args=False), []
     rough = partial(family, tolerance=1e-3)
     for own, masses in zip(sets, shares.expand(shape).reshape(-1, shape[-1]), strict=True):
-        zero = own.new_zeros(max((1, *statistic(own[:1]).shape[1:])))
+        zero = own.new_zeros(max((1, *call_map(statistic, own[:1]).shape[1:])))
         target = masses @ family(zero).statistic(own)
         start = _convergent(rough, zero, target.detach(), own.detach(), masses.detach())
         start = _climb(rough, start, target.detach(), 1e-3)
@@ -132,6 +132,7 @@ def _moments(law: Gibbs) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 def _climb(family: Family, parameter: Tensor, target: Tensor, enough: float) -> Tensor:
     """Newton's method, until the mean is within √``enough`` deviations."""
     law = family(parameter)
+    law.require_convergence(parameter)
     for _ in range(_MAX_STEPS):
         _, _, mean, whiten = _moments(law)
         miss, height = (target - mean) @ whiten, _likelihood(law, target)

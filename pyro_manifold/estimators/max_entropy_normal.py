@@ -1,16 +1,19 @@
 """Moment matching for Pennec's normal law."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..distributions.max_entropy_normal import MaxEntropyNormal, tangent_law
 from ..manifolds import SymmetricSpace
-from ..numerics.hermitian import cholesky, eigensystem, hermitian_part, scatter
+from ..numerics.hermitian import cholesky, compose, eigensystem, hermitian_part, scatter
 from ..numerics.newton import maximize
 from ..numerics.tangent_normal import TangentNormal
 from ..numerics.tensors import TensorLike, identity
 from .base import checked_weights, fits, nonempty, refuse_flat, require_spread
 from .frechet import precise_mean
+
+_NEWTON_UP_TO = 3  # dimensions; the Hessian in Γ grows with their fourth power
 
 
 @fits(MaxEntropyNormal)
@@ -53,17 +56,20 @@ def fit(
     return cls(manifold, loc.to(data.dtype), precision.to(data.dtype))
 
 
+@torch.inference_mode(False)
 def _match(law: TangentNormal, covariance: Tensor) -> Tensor:
     """The Γ that maximises −tr(ΓC) / 2 − log Z(Γ), whose slope vanishes where covariances agree."""
-    start, dim = law.start(covariance.detach()), law.dim
+    covariance, dim = covariance.clone(), law.dim
+    start = law.start(covariance.detach())
     law.check(start)
-    log_normalizer = law.normalizer_near(start)
-    # With no special directions, Γ has the covariance's axes. Turning them takes a derivative.
-    if law.is_isotropic and not covariance.requires_grad:
-        values, axes = eigensystem(start)
-        frame, (rows, columns) = axes * values.sqrt().unsqueeze(-2), torch.arange(dim).expand(2, -1)
-    else:
-        frame, (rows, columns) = cholesky(start), torch.tril_indices(dim, dim)
+    if law.is_isotropic and dim > _NEWTON_UP_TO:
+        values, axes = eigensystem(covariance)
+        found = [_match_variances(law, each) for each in values.reshape(-1, dim)]
+        start = compose(axes, torch.stack(found).view(values.shape))
+        if not covariance.requires_grad:
+            return start
+    log_normalizer, frame = law.normalizer_near(start), cholesky(start)
+    rows, columns = torch.tril_indices(dim, dim, device=start.device)
 
     def precision_at(x: Tensor) -> Tensor:
         lower = (
@@ -76,7 +82,29 @@ def _match(law: TangentNormal, covariance: Tensor) -> Tensor:
         precision = precision_at(x)
         return (precision * covariance).sum((-2, -1)) * -0.5 - log_normalizer(precision)
 
-    places = (rows * dim + columns).to(start.device)
+    places = rows * dim + columns
     return precision_at(
         maximize(likelihood, start.new_zeros(*start.shape[:-2], len(rows)), covariance)
     )
+
+
+def _match_variances(law: TangentNormal, variances: Tensor) -> Tensor:
+    """With no special directions Γ has the covariance's axes, and only its eigenvalues are open."""
+    from scipy.optimize import minimize  # slow to import
+
+    start = law.start(variances.diag()).diagonal()
+
+    def cost(x: np.ndarray) -> tuple[float, np.ndarray]:
+        leaf = variances.new_tensor(x).requires_grad_()
+        precisions = start + leaf / variances
+        value = precisions @ variances / 2 + law.log_normalizer(precisions.diag())
+        return value.item(), torch.autograd.grad(value, leaf)[0].numpy(force=True)
+
+    bounds = [(low, None) for low in (start * variances * (1e-10 - 1)).tolist()]
+    options = {"ftol": 1e-16, "gtol": 1e-9, "maxiter": 500}
+    found = minimize(
+        cost, np.zeros(law.dim), method="L-BFGS-B", jac=True, bounds=bounds, options=options
+    )
+    if not found.jac.min() > -1e-4:
+        raise RuntimeError(f"The covariances were not matched: {found.message}")
+    return start + variances.new_tensor(found.x) / variances

@@ -20,7 +20,6 @@ from ..numerics.tensors import Shape, TensorLike, broadcast, dot, leading_shape,
 from .base import Manifold
 
 MAX_FUNCTIONS = 2**20
-_MAX_DEGREE = 600  # past this, a harmonic's two factors leave the range of float64
 
 
 @dataclass(frozen=True)
@@ -91,8 +90,7 @@ class Spectrum(ABC):
 
 def _too_many(manifold: Manifold, levels: int) -> ValueError:
     return ValueError(
-        f"{levels} levels of {manifold} hold over {MAX_FUNCTIONS:,} eigenfunctions, or reach past "
-        f"degree {_MAX_DEGREE}. Use fewer levels."
+        f"{levels} levels of {manifold} hold over {MAX_FUNCTIONS:,} eigenfunctions. Use fewer levels."
     )
 
 
@@ -118,16 +116,16 @@ class SphereSpectrum(Spectrum):
 
     def _functions(self, x: Tensor) -> Tensor:
         space, count = self.manifold, self._degrees[-1] + 1
-        if count > _MAX_DEGREE and space.dim > 1:
-            raise _too_many(space, self.levels)
         scale = math.exp((log_unit_sphere_area(space.dim) - space.log_volume) / 2)
-        return torch.cat(harmonics(self._unit(x), count)[:: self.stride], -1) * scale
+        unit = self._unit(x)
+        rows = torch.cat(harmonics(unit.reshape(-1, space.dim + 1), count)[:: self.stride]) * scale
+        return rows.T.reshape(*unit.shape[:-1], len(rows))
 
     def _addition(self, x: Tensor, y: Tensor) -> Tensor:
-        space, cosine = self.manifold, dot(self._unit(x), self._unit(y))
+        space, cosine = self.manifold, dot(self._unit(x), self._unit(y))[..., 0]
         polynomials = zonal(space.dim, self._degrees[-1] + 1, cosine)[:: self.stride]
         log_counts = cosine.new_tensor([math.log(count) for count in self.multiplicities])
-        return torch.cat(polynomials, -1) * (log_counts - space.log_volume).exp()
+        return torch.stack(polynomials).movedim(0, -1) * (log_counts - space.log_volume).exp()
 
 
 class RotationSpectrum(SphereSpectrum):

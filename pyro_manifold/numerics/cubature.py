@@ -22,6 +22,20 @@ _MAX_NODES = 2**25  # evaluated in all
 _MAX_LEVELS = 200
 _UNRESOLVED = 4.0  # nats that may hide between two nodes
 _MAX_RESTARTS = 6
+_LARGEST_LOG = 1e13  # beyond this, rounding hides the shape of the density
+_UNDEFINED = (
+    "the log density is NaN somewhere, or no point with a positive density was found. Define the "
+    "statistic and the base density everywhere."
+)
+_DIVERGENT = (
+    "the integral diverges, or converges too slowly to be found. Choose one that makes the density "
+    "fall off in every direction."
+)
+_UNFINISHED = (
+    "the quadrature did not reach its tolerance. It may be huge, or at the edge of the set where the "
+    "integral converges; the law may lie on a very thin ridge; or the statistic may have a crease. "
+    "Raise tolerance, or change them."
+)
 
 
 @dataclass(frozen=True)
@@ -37,11 +51,12 @@ class Axis:
 class Mesh:
     """The cells that matter, as corners of shape (cells, 2, dim), and the relative error.
 
-    The error is infinite if the integral diverges.
+    If there is a ``fault``, the error is infinite where the integral diverges, and otherwise NaN.
     """
 
     cells: Tensor
     error: float
+    fault: str = ""
 
 
 @constant
@@ -119,28 +134,23 @@ def integrate(
         reports = torch.cat([reports, *(_assess(integrand, block) for block in blocks)])
         cells, total = torch.cat([cells, new]), reports[:, 0].logsumexp(0)
         if total.isnan() or total == -math.inf:
-            raise ValueError(
-                "The log density is NaN somewhere on the manifold, or no point with a positive "
-                "density was found. Define the statistic and the base density everywhere."
-            )
+            return Mesh(cells[:1], math.nan, _UNDEFINED)
         shares, errors = (reports[:, 0] - total).exp(), (reports[:, 1:] - total).exp()
         outside = shares[((cells[:, 1] <= floor) | (cells[:, 0] >= ceiling)).any(-1)].sum().item()
-        finished = (error := errors.sum().item()) < tolerance / 2
+        rounding = 1e-15 * (10 + abs(total.item()))
+        finished = (error := errors.sum().item()) < max(tolerance / 2, min(rounding, 1e-3))
         if total == math.inf or outside > (tolerance / 2 if finished else 0.5):
-            return Mesh(cells[:1], math.inf)
+            return Mesh(cells[:1], math.inf, _DIVERGENT)
         if finished:
-            kept = shares > 1e-5 * tolerance / len(cells)
-            return Mesh(cells[kept], error + outside + 1e-15 * (10 + abs(total.item())))
+            return Mesh(cells[shares > 1e-5 * tolerance / len(cells)], error + outside + rounding)
+        if total > _LARGEST_LOG and not outside:
+            break
         worst = errors.amax(-1, keepdim=True)
         least = max(tolerance / (2 * errors.numel()), min(1e-3, 1e-4 * worst.max().item()))
         split = (errors >= least) & (errors >= worst / 30)
         chosen = split.any(-1)
         new, cells, reports = _halve(cells[chosen], split[chosen]), cells[~chosen], reports[~chosen]
-    raise ValueError(
-        f"The quadrature did not reach a relative error of {tolerance:g}. The parameter may be at "
-        "the edge of the set where the integral converges, the law may lie on a very thin ridge, "
-        "or the statistic may have a crease. Raise tolerance, or change them."
-    )
+    return Mesh(cells[:1], math.nan, _UNFINISHED)
 
 
 def _halve(cells: Tensor, split: Tensor) -> Tensor:

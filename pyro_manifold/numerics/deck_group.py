@@ -11,7 +11,7 @@ from torch import Tensor
 from .blocks import BLOCK_SIZE
 from .entrywise import entrywise, padded
 from .space_form import SpaceForm
-from .tensors import identity, norm
+from .tensors import identity, norm, times
 from .wrapping import Growth
 
 MAX_ELEMENTS = 2**22
@@ -43,14 +43,16 @@ class DeckGroup:
     @property
     def limit(self) -> float:
         """The largest coordinate at which rounding leaves a point some place in the domain."""
-        return math.inf if self.space.sign else 2.0**40 * self.growth.spacing
+        if self.space.sign:
+            return 2.0**45 if self.radius < math.inf else math.inf
+        return 2.0**40 * self.growth.spacing
 
     @cached_property
     def _strides(self) -> tuple[Tensor, Tensor]:
         """The faces and their repeated squares, which shorten long walks, by length."""
         space, found = self.space, [self.faces]
         # A long hyperbolic stride would cancel more digits than the point has lost already.
-        longest = (self.limit, 0.0, 4.0)[space.sign]
+        longest = {0: self.limit, 1: 0.0, -1: 4.0}[space.sign]
         for _ in range(40):
             squares = found[-1] @ found[-1]
             found.append(squares[space.radius(squares[..., 0]) < longest])
@@ -69,8 +71,7 @@ class DeckGroup:
         image, element = entrywise(partial(self._reduce, tolerance), [x], [1])
         # The product of many elements cancels, so it carries only the derivatives.
         vector = self.space.embed(x)
-        change = (element * (vector - vector.detach()).unsqueeze(-2)).sum(-1)
-        return image + self.space.point(change), element
+        return image + self.space.point(times(element, vector - vector.detach())), element
 
     def _reduce(self, tolerance: float, x: Tensor) -> tuple[Tensor, Tensor]:
         space, (strides, lengths) = self.space, (each.to(x.device) for each in self._strides)

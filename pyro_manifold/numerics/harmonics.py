@@ -2,9 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from .fast_path import constant
 from .roots import log_unit_sphere_area
 
 
@@ -13,37 +15,52 @@ def multiplicity(dim: int, degree: int) -> int:
     return math.comb(degree + dim, dim) - math.comb(max(degree + dim - 2, 0), dim)
 
 
-def zonal(dim: int, count: int, height: Tensor, square: Tensor | float = 1.0) -> list[Tensor]:
-    """The first ``count`` Gegenbauer polynomials of a sphere, each one at its pole.
-
-    They are homogeneous in a vector of this height and squared length.
-    """
-    terms = [torch.ones_like(height), height]
+def zonal(dim: int, count: int, cosine: Tensor) -> list[Tensor]:
+    """The first ``count`` Gegenbauer polynomials of a sphere, each equal to one at the pole."""
+    terms = [torch.ones_like(cosine), cosine]
     for k in range(1, count - 1):
-        lower = square * terms[-2] * (-k / (k + dim - 1))
+        lower = terms[-2] * (-k / (k + dim - 1))
         terms.append(
-            torch.addcmul(lower, height, terms[-1], value=(2 * k + dim - 1) / (k + dim - 1))
+            torch.addcmul(lower, cosine, terms[-1], value=(2 * k + dim - 1) / (k + dim - 1))
         )
     return terms[:count]
 
 
+@constant
+def _recurrence(dim: int, count: int, device: torch.device) -> list[tuple[Tensor, Tensor]]:
+    """For each degree above zero, the factors of the two degrees before it, by function."""
+    steps, degrees, before = [], np.zeros(0), np.zeros(0)
+    for degree in range(1, count):
+        new = multiplicity(dim - 1, degree - 1) if dim > 1 else int(degree <= 2)
+        degrees, before = np.append(degrees, [degree - 1] * new), np.append(before, [0] * new)
+        k, wide = degree - degrees, dim + 2 * degrees
+        # The entries of the Jacobi matrix of the zonal polynomials in dimension ``wide``.
+        ratio = np.where(k == 1, 1.0, (k + wide - 2) / np.maximum(2 * k + wide - 3, 1))
+        band = np.sqrt(k * ratio / (2 * k + wide - 1))
+        steps.append(
+            tuple(torch.tensor(f[:, None], device=device) for f in (1 / band, before / band))
+        )
+        before = band
+    return steps  # type: ignore[return-value]
+
+
 def harmonics(x: Tensor, count: int) -> list[Tensor]:
-    """An orthonormal basis for each degree below ``count``, on a last axis, at unit vectors.
+    """For rows of unit vectors, an orthonormal basis of each degree below ``count``, as rows.
 
     Each coordinate in turn joins: a harmonic of degree m in the earlier ones, times a zonal
     polynomial of the sphere with 2m more dimensions, is a harmonic. No angle or pole arises.
     """
-    first = x[..., :1]
-    bases, square = [torch.full_like(first, 0.5**0.5), first * 0.5**0.5][:count], first.square()
-    for dim in range(1, x.size(-1)):
-        height = x[..., dim : dim + 1]
+    first, *others = x.T.contiguous()
+    bases = [torch.full_like(first, 0.5**0.5)[None], first[None] * 0.5**0.5, *[x.T[:0]] * count]
+    square = first.square()
+    for dim, height in enumerate(others, 1):
         square = square + height.square()
-        parts: list[list[Tensor]] = [[] for _ in range(count)]
-        for m, basis in enumerate(bases):
-            wide = dim + 2 * m
-            log_ratio = log_unit_sphere_area(wide - 1) - log_unit_sphere_area(wide)
-            for k, polynomial in enumerate(zonal(wide, count - m, height, square)):
-                scale = math.exp((math.log(multiplicity(wide, k)) + log_ratio) / 2)
-                parts[m + k].append(basis * (polynomial * scale))
-        bases = [torch.cat(each, -1) for each in parts]
+        areas = [log_unit_sphere_area(dim + 2 * m + k) for m in range(count) for k in (-1, 0)]
+        seeds = [bases[m] * math.exp((areas[2 * m] - areas[2 * m + 1]) / 2) for m in range(count)]
+        bases, older = seeds[:1], x.T[:0]
+        for seed, (rise, fall) in zip(seeds[1:], _recurrence(dim, count, x.device), strict=True):
+            basis, kept = torch.cat([bases[-1] * height * rise, seed]), len(older)
+            basis[:kept] -= older * square * fall[:kept]
+            older = bases[-1]
+            bases.append(basis)
     return bases

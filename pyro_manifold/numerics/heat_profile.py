@@ -17,7 +17,8 @@ from .radial import NEGLIGIBLE
 from .series import log_sinhc_sqrt, versine_ratio
 from .tensors import Shape, broadcast
 
-_TABLE_FROM = 100  # points
+_TABLE_FROM = 32  # points
+_SMALL_TABLE = 256  # nodes; such a table is kept, and pays for itself when a time comes again
 _NODES_A_CELL = 8
 _COUNTS = (1, 3, 6)  # of terms, up to each order
 _IMAGES_UNTIL = 0.7  # on S³, the time at which four images and six levels are both exact
@@ -92,8 +93,10 @@ class HeatProfile(FastPath):
         if shape.numel() >= _TABLE_FROM and time.isfinite().all():
             times, which = time.unique(return_inverse=True)
             cells = self._position(r.new_zeros(()) if self.sign > 0 else r.max(), times[0]).item()
-            if 0 <= cells < shape.numel() / (len(times) * _NODES_A_CELL) - 1:
-                table = _table(self, tuple(times.tolist()), int(cells) + 1, max(order, 1))
+            nodes = (cells + 1) * len(times) * _NODES_A_CELL
+            if _NODES_A_CELL <= nodes < max(shape.numel(), _SMALL_TABLE):
+                build = _table if len(times) <= 64 else _table.__wrapped__
+                table = build(self, tuple(times.tolist()), int(cells) + 1, max(order, 1))
                 starts = which.double() * (int(cells) + 2) if len(times) > 1 else times[0] * 0
                 return self._interpolate(table[: _COUNTS[order]].to(r.device), r, time, starts)
         return self.direct(r, time, order)
@@ -135,13 +138,14 @@ class HeatProfile(FastPath):
     def _interpolate(self, table: Tensor, r: Tensor, time: Tensor, starts: Tensor) -> Tensor:
         def block(_: Shape, r: Tensor, time: Tensor, starts: Tensor) -> Tensor:
             value, *slopes = look_up(table, self._position(r, time).clamp_(min=0.0) + starts)
-            return torch.stack([value.addcdiv_(r.square(), time, value=-0.25), *slopes], -1)
+            value.addcmul_(r, r * (-0.25 / time))
+            return torch.stack([value, *slopes], -1) if slopes else value.unsqueeze(-1)
 
         shape = broadcast(distance=r.shape, time=time.shape)
-        return in_blocks(block, shape, [r, time, starts], width=8 * len(table))
+        return in_blocks(block, shape, [r, time, starts], width=4 * len(table))
 
 
-@lru_cache(4)
+@lru_cache(32)
 def _table(profile: HeatProfile, times: tuple[float, ...], cells: int, order: int) -> Tensor:
     """The terms without their Gaussian part, with the cells of one time after another."""
     time = torch.tensor(times, dtype=torch.float64, device="cpu")

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .fast_path import constant
 from .lorentz import time_of
-from .tensors import dot, norm
+from .tensors import dot, norm, times
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ class SpaceForm:
 
     def move(self, isometry: Tensor, x: Tensor) -> Tensor:
         """The image of a point."""
-        return self.point((isometry * self.embed(x).unsqueeze(-2)).sum(-1))
+        return self.point(times(isometry, self.embed(x)))
 
     def push(self, isometry: Tensor, v: Tensor) -> Tensor:
         """The image of a tangent vector."""
         linear = isometry if self.sign else isometry[..., 1:-1, 1:-1]
-        return (linear * v.unsqueeze(-2)).sum(-1)
+        return times(linear, v)
 
     def invert(self, isometry: Tensor) -> Tensor:
         """With no cancellation."""
