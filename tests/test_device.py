@@ -1,5 +1,8 @@
 """On a GPU, every case gives what it gives on the CPU."""
 
+from inspect import signature
+from itertools import takewhile
+
 import pytest
 import torch
 from torch.distributions import biject_to, transform_to
@@ -25,9 +28,10 @@ def test_scores_draws_and_gradients(case, dtype):
         with torch.no_grad():
             results.append([score, law.log_prob(points.to(device))])
         results[-1] += torch.autograd.grad(score.mean(), leaves, retain_graph=True)
-        draws = law.rsample((4000,))
+        draws = law((4000,))
         assert (draws.device.type, draws.dtype) == (device, points.dtype)
-        assert all(g.isfinite().all() for g in torch.autograd.grad(draws.real.sum(), leaves))
+        if law.has_rsample:
+            assert all(g.isfinite().all() for g in torch.autograd.grad(draws.real.sum(), leaves))
         scores.append(host.log_prob(draws.detach().cpu()).double())
     tolerance = 1e-4 if dtype == torch.float32 else 1e-9
     assert_close(*results, check_device=False, atol=tolerance, rtol=tolerance)
@@ -46,8 +50,9 @@ def test_transforms_and_estimators(case):
         results.append([chart.log_abs_det_jacobian(free, data)])
         results[-1].append(manifold.distance(frechet_mean(manifold, data), data))
         if hasattr(law, "fit"):
-            arguments = [manifold, data] if isinstance(law, RiemannianGaussian) else [data]
-            results[-1].append(law.fit(*arguments).log_prob(data))
+            names = takewhile(lambda name: name != "points", signature(law.fit).parameters)
+            fitted = law.fit(*(getattr(law, name) for name in names), data)
+            results[-1].append(fitted.log_prob(data))
     assert all(result.is_cuda for result in results[1])
     assert_close(*results, check_device=False, atol=1e-5, rtol=1e-5)
 

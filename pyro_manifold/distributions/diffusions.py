@@ -140,16 +140,16 @@ class SphereDiffusion(RadialDiffusion):
         shape = broadcast(
             loc=leading_shape(loc, 1), value=leading_shape(value, 1), time=shape_of(time)
         )
-        return in_blocks(self._by_chords, shape, [loc, value, time], [1, 1, 0], 4)
+        return in_blocks(self._by_chords, shape, [loc, value, time], [1, 1, 0], 8)
 
     def _by_chords(self, _: Shape, loc: Tensor, value: Tensor, time: Tensor) -> Tensor:
         near = versine(loc, value)
-        # Only at short times is the layer about the antipode so thin that 2 − near loses it.
+        # Only at short times does the arccosine lose too much at the two poles.
         if torch.jit.is_tracing() or largest(time.reciprocal()) > 500:
             far = versine(-loc.detach(), value.detach())
+            r = torch.atan2(near.detach().abs().sqrt(), far.abs().sqrt()) * 2
         else:
-            far = 2 - near.detach()
-        r = torch.atan2(near.detach().abs().sqrt_(), far.abs_().sqrt_()).mul_(2.0)
+            r = (1 - near.detach()).clamp(-1.0, 1.0).acos_()
         return self._profile.of_separation(r, 2 * near, time)
 
 

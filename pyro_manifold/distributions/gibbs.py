@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -75,6 +75,9 @@ class Gibbs(ManifoldDistribution):
         self.tolerance = tolerance
         self._meshes: dict[tuple[float, ...], cubature.Mesh] = {}
         super().__init__(manifold, {"parameter": parameter}, validate_args)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_meshes": {}}  # they are no part of what users store
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -142,7 +142,7 @@ class HeatProfile(FastPath):
             return torch.stack([value, *slopes], -1) if slopes else value.unsqueeze(-1)
 
         shape = broadcast(distance=r.shape, time=time.shape)
-        return in_blocks(block, shape, [r, time, starts], width=4 * len(table))
+        return in_blocks(block, shape, [r, time, starts], width=8 * len(table))
 
 
 @lru_cache(32)
