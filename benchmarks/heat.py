@@ -56,7 +56,7 @@ def surfaces():
     points, plane = pm.Uniform(BOLZA, F64).sample((COUNT,)), HeatProfile(2, -1)
     group, loc = BOLZA.group, points[0]
     for time, target in [(0.5, 2), (0.2, None), (0.05, None)]:
-        # The images that matter for some point of the domain, and our own table of the plane's kernel.
+        # The images that matter somewhere in the domain, and our own table of the plane's kernel.
         radius = reach(plane, group.growth, group.radius, time) + group.radius
         images = group.elements(radius + group.radius)[0] @ loc
         images = images[images[:, 0] < math.cosh(radius)] * loc.new_tensor([1, -1, -1])

@@ -71,8 +71,8 @@ class Case:
 
     ``make(*parameters, dtype, validate_args)`` builds it, and accepts batch axes in front of each
     parameter. ``wrong()`` builds a law close to it, whose draws the tests must tell from its own.
-    It can still be drawn from with its last parameter multiplied by ``stretch``. Its draws have
-    derivatives up to ``order``, which is zero if it has no ``rsample``.
+    It can still be drawn from with its last parameter multiplied by ``stretch`` or ``shrink``. Its
+    draws have derivatives up to ``order``, which is zero if it has no ``rsample``.
     """
 
     name: str
@@ -81,6 +81,7 @@ class Case:
     wrong: Callable
     stretch: float = 1e3
     order: int = 2
+    shrink: float = 1e-3
 
     def build(self, parameters=None, dtype=F64, validate_args=None):
         parameters = self.parameters if parameters is None else parameters
@@ -142,11 +143,9 @@ def heat(manifold, loc, time, stretch=1e3):
     )
 
 
-def pennec(manifold, loc, spread, stretch=1e3):
-    def family(loc, spread, validate_args=None):
-        return MaxEntropyNormal(manifold, loc, torch.linalg.inv(spread), validate_args)
-
-    return replace(located(f"pennec-{manifold}", family, loc, spread, stretch=stretch), order=1)
+def pennec(manifold, loc, precision, shrink=1e-3):
+    case = located(f"pennec-{manifold}", partial(MaxEntropyNormal, manifold), loc, precision)
+    return replace(case, order=1, shrink=shrink)
 
 
 def gibbs(name, family, parameter, stretch):
@@ -297,9 +296,9 @@ CASES = [
     heat(KLEIN, tensor([0.7, -0.4]), 0.15),
     uniform(BOLZA, lambda: HeatKernel(BOLZA, tensor([1, 0, 0]), 0.8)),
     # With a correlation, the density would jump at the cut locus, which the grid cannot follow.
-    pennec(Torus(2), tensor([0.0, 0.0]), [[1.4, 0.0], [0.0, 1.1]]),
-    pennec(Sphere(2), unit(0, 2, -1), [[0.12, -0.04], [-0.04, 0.2]]),
-    pennec(SPD(2), covariance(2), [[0.09, 0.01, 0.02], [0.01, 0.07, 0.0], [0.02, 0.0, 0.08]], 10.0),
+    pennec(Torus(2), tensor([0.0, 0.0]), [[0.7, 0.0], [0.0, 0.9]]),
+    pennec(Sphere(2), unit(0, 2, -1), [[9.0, 2.0], [2.0, 5.5]]),
+    pennec(SPD(2), covariance(2), [[12, 1, 2], [1, 15, -1], [2, -1, 12]], 0.1),
     gibbs("gibbs", partial(Gibbs, Sphere(2), rotation_momentum), [1.0, -3.0, 2.0], 1e3),
     gibbs("radial", partial(RadialExponentialFamily, log_radial_density), [1.0, -0.5], 30.0),
 ]

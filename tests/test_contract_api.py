@@ -177,7 +177,7 @@ def test_a_trace_holds_at_other_parameters(case):
 
     with pyro.util.ignore_jit_warnings():
         traced = torch.jit.trace(run, tuple(case.leaves()), check_trace=False)
-    for factor in (1e-3, 1.0, case.stretch):
+    for factor in (case.shrink, 1.0, case.stretch):
         leaves = [*case.leaves()[:-1], (case.parameters[-1] * factor).requires_grad_()]
         results = []
         for function in (traced, run):

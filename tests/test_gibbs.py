@@ -81,8 +81,19 @@ def test_a_momentum_generates_a_flow_by_isometries(space, momentum):
 
 @pytest.mark.parametrize(
     "space",
-    [Circle(), Sphere(1), Sphere(3), Torus(2), Euclidean(3), Hyperbolic(1), Hyperbolic(3), SPD(1)]
-    + [SpecialOrthogonal(2), Grassmann(3, 2), Product(Circle(), Euclidean(1))],
+    [
+        Circle(),
+        Sphere(1),
+        Sphere(3),
+        Torus(2),
+        Euclidean(3),
+        Hyperbolic(1),
+        Hyperbolic(3),
+        SPD(1),
+        SpecialOrthogonal(2),
+        Grassmann(3, 2),
+        Product(Circle(), Euclidean(1)),
+    ],
     ids=str,
 )
 def test_a_squared_distance_gives_the_riemannian_gaussian(space):

@@ -139,7 +139,7 @@ def conjugate(space, size, count=4):
 @pytest.mark.parametrize(
     ("space", "size"),
     sparing(
-        [(space, k) for space in (Stiefel(5, 3), SO(3), Stiefel(3, 2)) for k in (3, 0.5, 500)], 0, 3
+        [(space, k) for space in (Stiefel(5, 3), SO(3), Stiefel(3, 2)) for k in (3, 0.5, 500)], 3
     ),
     ids=str,
 )

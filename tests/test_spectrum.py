@@ -71,7 +71,7 @@ def test_known_levels_and_refusals():
     assert Torus(2).spectrum(6).multiplicities == (1, 4, 4, 4, 8, 4)
     assert SO3.spectrum(3).multiplicities == (1, 9, 25)
     for space in (Hyperbolic(2), SpecialOrthogonal(4)):
-        with pytest.raises(ValueError, match="no known spectrum. Circle, Torus"):
+        with pytest.raises(ValueError, match=r"no known spectrum\. Circle, Torus"):
             space.spectrum(3)
     with pytest.raises(ValueError, match="at least 1"):
         Circle().spectrum(0)

@@ -140,7 +140,7 @@ class SphereDiffusion(RadialDiffusion):
         shape = broadcast(
             loc=leading_shape(loc, 1), value=leading_shape(value, 1), time=shape_of(time)
         )
-        return in_blocks(self._by_chords, shape, [loc, value, time], [1, 1, 0], 8)
+        return in_blocks(self._by_chords, shape, [loc, value, time], [1, 1, 0])
 
     def _by_chords(self, _: Shape, loc: Tensor, value: Tensor, time: Tensor) -> Tensor:
         near = versine(loc, value)

@@ -106,8 +106,8 @@ class Gibbs(ManifoldDistribution):
             )
         if values.dtype == torch.float32 and self.tolerance < 1e-4:
             raise ValueError(
-                "momentum_map gave float32, which is too coarse for a tolerance under 1e-4. Compute "
-                "it in float64, or raise tolerance."
+                "momentum_map gave float32, which is too coarse for a tolerance under 1e-4. "
+                "Compute it in float64, or raise tolerance."
             )
         return values.double()
 

@@ -90,7 +90,7 @@ class Spectrum(ABC):
 
 def _too_many(manifold: Manifold, levels: int) -> ValueError:
     return ValueError(
-        f"{levels} levels of {manifold} hold over {MAX_FUNCTIONS:,} eigenfunctions. Use fewer levels."
+        f"{levels} levels of {manifold} hold over {MAX_FUNCTIONS:,} functions. Use fewer levels."
     )
 
 

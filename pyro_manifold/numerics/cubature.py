@@ -32,9 +32,9 @@ _DIVERGENT = (
     "fall off in every direction."
 )
 _UNFINISHED = (
-    "the quadrature did not reach its tolerance. It may be huge, or at the edge of the set where the "
-    "integral converges; the law may lie on a very thin ridge; or the statistic may have a crease. "
-    "Raise tolerance, or change them."
+    "the quadrature did not reach its tolerance. It may be huge, or at the edge of the set where "
+    "the integral converges; the law may lie on a very thin ridge; or the statistic may have a "
+    "crease. Raise tolerance, or change them."
 )
 
 

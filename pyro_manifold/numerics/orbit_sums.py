@@ -85,7 +85,8 @@ def log_quotient_heat(
     by_modes = in_blocks(block, shape, [coefficients, y], [1, 1], len(modes.eigenvalues))
     if not largest((~late).double()):
         return by_modes
-    early = _by_images(group, squared_distance, x, y, torch.where(late, switch, time))
+    # The entries that go unused get a short time, which takes few images.
+    early = _by_images(group, squared_distance, x, y, torch.where(late, switch / 16, time))
     return torch.where(late, by_modes, early)
 
 

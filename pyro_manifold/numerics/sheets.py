@@ -1,13 +1,13 @@
 """Sums of a Gaussian over the sheets of a covering, in float64."""
 
 import math
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from .blocks import in_blocks
-from .entrywise import padded
+from .entrywise import entrywise, padded
 from .hermitian import triangular_inverse
 from .roots import Roots
 from .tensors import Shape, broadcast
@@ -58,7 +58,7 @@ def log_lattice_sum(period: float, angles: Tensor, factor: Tensor) -> Tensor:
     """log Σₖ exp(−‖L⁻¹(angles + k · period)‖² / 2), over integer vectors k."""
 
     def add_up(_: Shape, angles: Tensor, factor: Tensor) -> Tensor:
-        shifts, log_mask = _NearSheets.apply(period, angles.detach(), factor.detach())
+        shifts, log_mask = entrywise(partial(_near_sheets, period), [angles, factor], [1, 2])
         z = torch.einsum(
             "...ij,...kj->...ki", triangular_inverse(factor), angles.unsqueeze(-2) + shifts
         )
@@ -75,64 +75,42 @@ def log_lattice_sum(period: float, angles: Tensor, factor: Tensor) -> Tensor:
     return in_blocks(add_up, shape, [angles, factor], [1, 2], width)
 
 
-class _NearSheets(torch.autograd.Function):
-    """The shifts that matter for each point, padded to one count, and a log mask of the padding.
+def _near_sheets(period: float, angles: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+    """The shifts that matter for each row, ``padded``.
 
     Angle by angle, it keeps each sheet that can still come within reach of the best known one
-    (Fincke and Pohst). It is a Function only to tell ``vmap`` how to batch it.
+    (Fincke and Pohst).
     """
+    dim, start = angles.size(-1), angles.nan_to_num(0.0, 0.0, 0.0)
+    widths = factor.diagonal(0, -2, -1)
+    leans = (factor / widths.unsqueeze(-2)).tril(-1)
 
-    @staticmethod
-    def forward(period: float, angles: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
-        dim = angles.size(-1)
-        shape = broadcast(angles=angles.shape[:-1], factor=factor.shape[:-2])
-        start = angles.nan_to_num(0.0, 0.0, 0.0).expand(*shape, dim).reshape(-1, dim)
-        diagonal = factor.diagonal(0, -2, -1)
-        widths = diagonal.expand(*shape, dim).reshape(-1, dim)
-        leans = (factor / diagonal.unsqueeze(-2)).tril(-1)
+    def descend(budget: Tensor, greedy: bool) -> tuple[Tensor, Tensor, Tensor]:
+        # A state holds the shifts chosen so far, and then the other angles' residuals.
+        owner, state = torch.arange(len(start), device=start.device), start.clone()
+        for i in range(dim):
+            if greedy:
+                turn = (state[:, i] / -period).round()
+            else:
+                reach = budget.clamp(min=0).sqrt() * widths[owner, i]
+                low = ((reach + state[:, i]) / -period).ceil()
+                counts = ((reach - state[:, i]) / period).floor() - low + 1
+                if not counts.sum() <= max(_MAX_CANDIDATES, 64 * len(start)):
+                    raise ValueError(
+                        "The wrapped law has too many sheets that matter: scale_tril is very "
+                        "wide, close to singular, or not finite. Use scale, or a smaller torus."
+                    )
+                parent = torch.repeat_interleave(counts.long())
+                rank = torch.arange(len(parent), device=parent.device)
+                turn = rank + (low - counts.cumsum(0) + counts)[parent]
+                owner, state, budget = owner[parent], state[parent], budget[parent]
+            residual = state[:, i] + turn * period
+            budget = budget - (residual / widths[owner, i]).square()
+            lean = leans[..., i][owner]
+            state.addcmul_(residual.unsqueeze(-1), lean, value=-1)
+            state[:, i] = turn * period
+        return owner, state, budget
 
-        def descend(budget: Tensor, greedy: bool) -> tuple[Tensor, Tensor, Tensor]:
-            # A state holds the shifts chosen so far, and then the other angles' residuals.
-            owner, state = torch.arange(len(start), device=start.device), start.clone()
-            for i in range(dim):
-                if greedy:
-                    turn = (state[:, i] / -period).round()
-                else:
-                    reach = budget.clamp(min=0).sqrt() * widths[owner, i]
-                    low = ((reach + state[:, i]) / -period).ceil()
-                    counts = ((reach - state[:, i]) / period).floor() - low + 1
-                    if not counts.sum() <= max(_MAX_CANDIDATES, 64 * len(start)):
-                        raise ValueError(
-                            "The wrapped law has too many sheets that matter: scale_tril is very "
-                            "wide, close to singular, or not finite. Use scale, or a smaller torus."
-                        )
-                    parent = torch.repeat_interleave(counts.long())
-                    rank = torch.arange(len(parent), device=parent.device)
-                    turn = rank + (low - counts.cumsum(0) + counts)[parent]
-                    owner, state, budget = owner[parent], state[parent], budget[parent]
-                residual = state[:, i] + turn * period
-                budget = budget - (residual / widths[owner, i]).square()
-                lean = leans[..., i].expand(*shape, dim).reshape(-1, dim)[owner]
-                state.addcmul_(residual.unsqueeze(-1), lean, value=-1)
-                state[:, i] = turn * period
-            return owner, state, budget
-
-        best = -descend(start.new_zeros(len(start)), greedy=True)[2]
-        owner, found, _ = descend(best * (1 + 1e-12) + _REACH**2, greedy=False)
-        shifts, log_mask = padded(found, owner, len(start))
-        return shifts.view(*shape, -1, dim), log_mask.view(*shape, -1)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
-        ctx.mark_non_differentiable(*output)
-
-    @staticmethod
-    def vmap(_: Any, axes: Any, period: float, angles: Tensor, factor: Tensor) -> Any:
-        angles, factor = (
-            each.unsqueeze(0) if axis is None else each.movedim(axis, 0)
-            for each, axis in zip((angles, factor), axes[1:], strict=True)
-        )
-        extra = angles.dim() + 1 - factor.dim()
-        angles = angles.unflatten(0, (-1, *[1] * max(0, -extra)))
-        factor = factor.unflatten(0, (-1, *[1] * max(0, extra)))
-        return _NearSheets.apply(period, angles, factor), (0, 0)
+    best = -descend(start.new_zeros(len(start)), greedy=True)[2]
+    owner, found, _ = descend(best * (1 + 1e-12) + _REACH**2, greedy=False)
+    return padded(found, owner, len(start))

@@ -1,6 +1,7 @@
 """Laws of normal coordinates v, with density exp(−vᵀΓv / 2) times the volume density."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -63,7 +64,7 @@ class TangentNormal:
         return times(gaussian_root(precision), noise)
 
 
-class ChordNormal(TangentNormal):
+class ChordNormal(TangentNormal, ABC):
     """A law on a convex set, whose draws follow a map of the Gaussian kind and then a correction.
 
     The map leaves a score s unexplained, and Cov(f, s) = E (f(y′) − f(y)) (s(y′) − s(y)) / 2 for
@@ -73,16 +74,17 @@ class ChordNormal(TangentNormal):
 
     is_isotropic = False
 
+    @abstractmethod
     def sample(self, shape: Shape, precision: Tensor) -> Tensor:
         """Exact draws, for plain tensors."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _log_volume_density(self, v: Tensor) -> Tensor:
-        raise NotImplementedError
+        """It is −∞ outside the set."""
 
+    @abstractmethod
     def _carry(self, v: Tensor, precision: Tensor) -> tuple[Tensor, Tensor]:
         """``v`` as the map moves it with Γ, and a term whose derivative in Γ is s."""
-        raise NotImplementedError
 
     def rsample(self, shape: Shape, precision: Tensor) -> Tensor:
         draws = untraced(partial(self.sample, shape), precision)
