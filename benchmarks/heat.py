@@ -105,6 +105,40 @@ def geometry():
         row("a plane lattice" if space is spaces[-1] else f"`{space}`", *[*times, ""][:4])
 
 
+def summary_calls(count):
+    times, sphere = torch.logspace(-2, 0, count, dtype=F64), pm.Sphere(2)
+    rotations, angles = (pm.Uniform(s, F64).sample((count,)) for s in (SO3, pm.Torus(2)))
+    scales = torch.tensor([1.0, 2.0, 3.0]).diag() / times[:, None, None]
+    pennec = pm.MaxEntropyNormal(SO3, rotations, scales)
+    gibbs = pm.Gibbs(sphere, pm.rotation_momentum, rotations[:, 0] / times[:, None])
+    lifts = pm.Uniform(BOLZA, F64).sample((2, count))
+    return {
+        "`HeatKernel.entropy`, `Sphere(2)`": pm.HeatKernel(sphere, rotations[:, 0], times).entropy,
+        "`HeatKernel.log_prob`, the same, each with its own time": lambda: pm.HeatKernel(
+            sphere, rotations[:, 0], times
+        ).log_prob(rotations[:, 1]),
+        "`MaxEntropyNormal.tangent_covariance`, SO(3)": lambda: pennec.tangent_covariance,
+        "`MaxEntropyNormal.entropy`": pennec.entropy,
+        "`Gibbs.log_normalizer`, `Sphere(2)`": lambda: gibbs.log_normalizer,
+        "`Gibbs.log_normalizer_error`": lambda: gibbs.log_normalizer_error,
+        "`Gibbs.moment(2)`": lambda: gibbs.moment(2),
+        "`Gibbs.entropy`": gibbs.entropy,
+        "`nearest_lift`, Bolza": lambda: BOLZA.nearest_lift(*lifts),
+        "`eigenfunctions`, 8 levels of SO(3)": lambda: SO3.spectrum(8).eigenfunctions(rotations),
+        "`eigenfunctions`, 40 levels of `Torus(2)`": lambda: (
+            pm.Torus(2).spectrum(40).eigenfunctions(angles)
+        ),
+    }
+
+
+def summaries():
+    counts = (1, 200)
+    heading("Summaries and spectra, float64", "Work", *(f"{n}, ms" for n in counts))
+    results = [race(1, **summary_calls(count)) for count in counts]
+    for name in results[0]:
+        row(name, *(f"{seconds[name] * 1e3:.3g}" for seconds in results))
+
+
 def heat():
     folder = Path(__file__).parent
     speed_heading("`HeatKernel` beside the usual methods, float64")
@@ -112,3 +146,4 @@ def heat():
     surfaces()
     subprocess.run([folder.parent / ".venv-kernels/bin/python", folder / "kernels.py"], check=True)
     geometry()
+    summaries()

@@ -83,7 +83,6 @@ def _near_sheets(period: float, angles: Tensor, factor: Tensor) -> tuple[Tensor,
     """
     dim, start = angles.size(-1), angles.nan_to_num(0.0, 0.0, 0.0)
     widths = factor.diagonal(0, -2, -1)
-    leans = (factor / widths.unsqueeze(-2)).tril(-1)
 
     def descend(budget: Tensor, greedy: bool) -> tuple[Tensor, Tensor, Tensor]:
         # A state holds the shifts chosen so far, and then the other angles' residuals.
@@ -104,10 +103,9 @@ def _near_sheets(period: float, angles: Tensor, factor: Tensor) -> tuple[Tensor,
                 rank = torch.arange(len(parent), device=parent.device)
                 turn = rank + (low - counts.cumsum(0) + counts)[parent]
                 owner, state, budget = owner[parent], state[parent], budget[parent]
-            residual = state[:, i] + turn * period
-            budget = budget - (residual / widths[owner, i]).square()
-            lean = leans[..., i][owner]
-            state.addcmul_(residual.unsqueeze(-1), lean, value=-1)
+            z = (state[:, i] + turn * period) / widths[owner, i]
+            budget = budget - z.square()
+            state.addcmul_(z.unsqueeze(-1), factor[..., i][owner], value=-1)
             state[:, i] = turn * period
         return owner, state, budget
 
