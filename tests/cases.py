@@ -304,8 +304,13 @@ CASES = [
 ]
 
 
-def over(condition):
-    chosen = [case for case in CASES if condition(case)]
+def over(condition, spared=()):
+    """The cases whose names start with one of ``spared`` are left to the long run."""
+    chosen = [
+        pytest.param(case, marks=[pytest.mark.long] * case.name.startswith(spared))
+        for case in CASES
+        if condition(case)
+    ]
     return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)
 
 
@@ -327,5 +332,20 @@ def has_grid(case):
 every_case = over(lambda case: True)
 parametric_cases = over(lambda case: case.parameters)
 grid_cases = over(has_grid)
-reparameterised_cases = over(lambda case: case.parameters and has_grid(case) and case.order)
+reparameterised_cases = over(
+    lambda case: case.parameters and has_grid(case) and case.order,
+    # Slow, and their gradients take routes that another case or a family's own tests also take.
+    (
+        "pennec-Torus",
+        "pennec-SPD",
+        "heat-Product",
+        "heat-Quotient",
+        "mixture-spd",
+        "gaussian-HPD",
+        "gaussian-Hyperbolic(3)",
+        "gaussian-Product",
+        "wrapped-SPD",
+        "bell-plane",
+    ),
+)
 both_dtypes = pytest.mark.parametrize("dtype", [torch.float32, F64], ids=["float32", "float64"])

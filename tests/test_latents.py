@@ -71,7 +71,7 @@ def observed(manifold, scale):
     ("manifold", "scale"),
     [
         (Hyperbolic(3), 0.5),
-        (Grassmann(4, 2), 0.15),
+        pytest.param(Grassmann(4, 2), 0.15, marks=pytest.mark.long),
         pytest.param(Product(Circle(), SPD(2)), 0.4, marks=pytest.mark.long),
         *(
             pytest.param(manifold, scale, marks=pytest.mark.long)

@@ -295,9 +295,10 @@ def test_a_product_with_a_surface_is_uniform():
 
 
 def test_the_weights_of_the_lifts_add_up_to_one():
-    cover, chart = biject_to(BOLZA.constraint), biject_to(H2.constraint)
-    x = chart.inv(orbit(2, 0.5 + 0.3j, 8.0))
-    shares = cover.log_abs_det_jacobian(x, cover(x)) - chart.log_abs_det_jacobian(x, chart(x))
+    cover, lifts = biject_to(BOLZA.constraint), orbit(2, 0.5 + 0.3j, 8.0)
+    assert_close(cover(lifts[:100, 1:]), lifts[0].expand(100, 3))
+    # Area on the hyperboloid is dx₁ dx₂ / x₀.
+    shares = cover.log_abs_det_jacobian(lifts[:, 1:], lifts[0]) + lifts[:, 0].log()
     assert shares.logsumexp(0).abs() < 1e-10
 
 

@@ -18,11 +18,12 @@ from ..manifolds import (
 )
 from ..manifolds.positive_definite import PositiveDefinite
 from ..manifolds.torus import Angles
+from ..numerics.orbit_sums import has_modes
 from .angle_cover import AngleCover
 from .frame_charts import FrameChart, RotationChart, SubspaceChart
 from .normal_charts import HyperbolicChart, MatrixChart
 from .product import ProductTransform
-from .quotient_cover import QuotientCover
+from .quotient_cover import QuotientCover, SpatialChart
 from .sphere_chart import SphereChart
 
 
@@ -41,6 +42,10 @@ density_transform.register(SpecialOrthogonal, RotationChart)
 density_transform.register(Stiefel, FrameChart)
 density_transform.register(Grassmann, SubspaceChart)
 density_transform.register(Product, lambda product: ProductTransform(product, density_transform))
-density_transform.register(
-    QuotientManifold, lambda quotient: QuotientCover(quotient, density_transform(quotient.cover))
-)
+
+
+@density_transform.register
+def _(quotient: QuotientManifold) -> Transform:
+    if has_modes(quotient.group):
+        return QuotientCover(quotient, SpatialChart(Hyperbolic(2)))
+    return QuotientCover(quotient, density_transform(quotient.cover))

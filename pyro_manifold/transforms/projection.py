@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Transform
 
-from ..manifolds import CompactManifold, Euclidean, Manifold, Product
+from ..manifolds import CompactManifold, Euclidean, Manifold, Product, QuotientManifold
 from ..numerics.fast_path import is_eager
 from ..numerics.random import standard_normal
 from ..numerics.tensors import first_failure
@@ -14,6 +14,7 @@ from .base import M, ManifoldTransform
 from .density import density_transform
 from .frame_charts import require_connected
 from .product import ProductTransform
+from .quotient_cover import QuotientCover
 
 _START_SCATTER = 0.05
 _SHIFT = 2.0**-10
@@ -26,9 +27,10 @@ def parameter_transform(manifold: Manifold) -> Transform:
     if isinstance(manifold, CompactManifold):
         require_connected(manifold)
         return Projection(manifold)
-    return (
-        density_transform(manifold) if isinstance(manifold, Euclidean) else ShiftedChart(manifold)
-    )
+    if isinstance(manifold, QuotientManifold):  # where an optimiser's steps have an even length
+        return ShiftedChart(manifold, QuotientCover(manifold, density_transform(manifold.cover)))
+    chart = density_transform(manifold)
+    return chart if isinstance(manifold, Euclidean) else ShiftedChart(manifold, chart)
 
 
 class _Scattered(ManifoldTransform[M]):
@@ -52,14 +54,18 @@ class _Scattered(ManifoldTransform[M]):
 
 
 class ShiftedChart(_Scattered[Manifold]):
-    """The density transform, moved a little so that the origin is not stored as zero."""
+    """A chart, moved a little so that the origin is not stored as zero."""
+
+    def __init__(self, manifold: Manifold, chart: Transform) -> None:
+        super().__init__(manifold)
+        self.chart = chart
 
     def _place(self, x: Tensor) -> Tensor:
-        return density_transform(self.manifold)(x - _SHIFT)
+        return self.chart(x - _SHIFT)
 
     def _inverse(self, y: Tensor) -> Tensor:
         self.manifold.check_shape("The initial value", y)
-        x = density_transform(self.manifold).inv(y) + _SHIFT
+        x = self.chart.inv(y) + _SHIFT
         if is_eager(x) and not x.isfinite().all():
             self.manifold.check_points("The initial value", y)
         return x

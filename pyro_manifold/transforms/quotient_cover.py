@@ -5,17 +5,36 @@ import math
 from torch import Tensor
 from torch.distributions import Transform
 
-from ..manifolds import QuotientManifold
+from ..manifolds import Hyperbolic, QuotientManifold
+from ..manifolds.hyperbolic import lift
 from ..numerics.fast_path import replayed
-from ..numerics.orbit_sums import log_orbit_sum
+from ..numerics.orbit_sums import has_modes, log_orbit_sum
 from ..numerics.tensors import identity, in_double
 from .base import ManifoldTransform
 
 _DECAY = 28.0
 
 
+class SpatialChart(ManifoldTransform[Hyperbolic]):
+    """The spatial coordinates, which shrink nothing.
+
+    In normal coordinates, far copies of a surface are too thin for the steps of NUTS.
+    """
+
+    bijective = True
+
+    def _call(self, x: Tensor) -> Tensor:
+        return lift(x)
+
+    def _inverse(self, y: Tensor) -> Tensor:
+        return y[..., 1:]
+
+    def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
+        return -y[..., 0].log()
+
+
 class QuotientCover(ManifoldTransform[QuotientManifold]):
-    """The cover's chart, followed by reduction to the fundamental domain.
+    """A chart of the cover, followed by reduction to the fundamental domain.
 
     A bijection would cut the space along the domain's sides. This map is many to one instead. Its
     Jacobian includes a wide bump over that bump's sum on the orbit, which shares a point's mass
@@ -33,30 +52,29 @@ class QuotientCover(ManifoldTransform[QuotientManifold]):
         return self.chart.inv(self.manifold.project(y))
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        lift = self.chart(x)
-        return self.chart.log_abs_det_jacobian(x, lift) + replayed(self._log_share, lift)
+        point = self.chart(x)
+        return self.chart.log_abs_det_jacobian(x, point) + replayed(self._log_share, point)
 
     @in_double
-    def _log_share(self, lift: Tensor) -> Tensor:
+    def _log_share(self, point: Tensor) -> Tensor:
         group, space = self.manifold.group, self.manifold.group.space
         if space.sign > 0:
-            return lift[..., 0] * 0 - math.log(len(group.faces) + 1)
+            return point[..., 0] * 0 - math.log(len(group.faces) + 1)
         size = group.radius if group.radius < math.inf else group.growth.spacing
-        # A wider hyperbolic bump lets NUTS stray to where the chart is too distorted for its steps.
-        scale = math.cosh(size) - 1 if space.sign else 3 * size**2
-        origin = space.point(identity(space.size, lift)[0])
+        scale = 2 * (math.cosh(size) - 1) if space.sign else 3 * size**2
+        power = 2 if has_modes(group) else 1  # Gaussian in the spatial coordinates
+        origin = space.point(identity(space.size, point)[0])
 
         def level(_: Tensor, x: Tensor) -> Tensor:
             return space.embed(x) @ space.form(x.device)[0]
 
         def log_bump(level: Tensor, scale: Tensor) -> Tensor:
-            return -level / scale
+            return -((level / scale) ** power)
 
         def reach(nearest: Tensor) -> Tensor:
-            return space.distance(space.level(nearest) + _DECAY * scale)
+            return space.distance(space.level(nearest) + _DECAY ** (1 / power) * scale)
 
-        reduced = group.reduce(lift)[0]
-        total = log_orbit_sum(
-            group, level, log_bump, reach, origin, reduced, origin.new_full((), scale)
-        )
-        return -level(origin, lift) / scale - total
+        reduced = group.reduce(point)[0]
+        width = origin.new_full((), scale)
+        total = log_orbit_sum(group, level, log_bump, reach, origin, reduced, width)
+        return log_bump(level(origin, point), width) - total
