@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce, singledispatch
 from typing import Generic, TypeVar
@@ -16,14 +15,14 @@ from ..numerics.entrywise import largest
 from ..numerics.fast_path import is_eager, needs_graph, replayed, untraced
 from ..numerics.heat_distance import HeatDistance
 from ..numerics.heat_profile import HeatProfile
-from ..numerics.orbit_sums import has_modes, heat_coefficients, log_quotient_heat, mixing_time
+from ..numerics.orbit_sums import heat_coefficients, log_quotient_heat, mixing_time
 from ..numerics.quadrature import gauss_legendre
 from ..numerics.radial import NEGLIGIBLE
 from ..numerics.random import standard_normal
 from ..numerics.surface_modes import MoserStep, modes_from, surface_modes
 from ..numerics.tensors import Shape, broadcast, leading_shape, shape_of
 from ..numerics.versine import versine
-from ..numerics.wrapping import log_circle_heat, log_projective_heat
+from ..numerics.wrapping import circle_mixing_time, log_circle_heat, log_projective_heat
 
 M = TypeVar("M", bound=Manifold)
 _LONGEST_LEG = 3.0  # a hyperbolic draw over this time still has eight digits once it is reduced
@@ -52,14 +51,6 @@ class Diffusion(ABC, Generic[M]):
         """The same for every ``loc``."""
         raise NotImplementedError(f"HeatKernel on {self.manifold} has no exact entropy.")
 
-    def _pairwise(self, function: Callable[..., Tensor], loc: Tensor, value: Tensor) -> Tensor:
-        event = self.manifold.event_shape
-        shape = broadcast(
-            loc=leading_shape(loc, len(event)), value=leading_shape(value, len(event))
-        )
-        dims = [len(event)] * 2
-        return in_blocks(lambda _, x, y: function(x, y), shape, [loc, value], dims, event.numel())
-
 
 class FlatDiffusion(Diffusion[SymmetricSpace]):
     """A Gaussian in each coordinate, wrapped if the space is a circle or a torus."""
@@ -77,7 +68,7 @@ class FlatDiffusion(Diffusion[SymmetricSpace]):
 
     def draw(self, shape: Shape, loc: Tensor, time: Tensor) -> Tensor:
         noise = standard_normal((*shape, self.manifold.dim), time)
-        time = time.clamp(max=NEGLIGIBLE * (self._half_period / math.pi) ** 2)
+        time = time.clamp(max=circle_mixing_time(2 * self._half_period))
         return self.manifold.from_normal(loc, noise * (2 * time.unsqueeze(-1)).sqrt())
 
     def entropy(self, time: Tensor) -> Tensor:
@@ -108,7 +99,16 @@ class RadialDiffusion(Diffusion[SymmetricSpace]):
         return unit + profile.dim / 2 * math.log(scale)
 
     def log_density(self, loc: Tensor, value: Tensor, time: Tensor) -> Tensor:
-        return self._of_square(self._pairwise(self.manifold.squared_distance, loc, value), time)
+        space, event_dim = self.manifold, len(self.manifold.event_shape)
+        shape = broadcast(loc=leading_shape(loc, event_dim), value=leading_shape(value, event_dim))
+
+        def measure(_: Shape, loc: Tensor, value: Tensor) -> Tensor:
+            return space.squared_distance(loc, value)
+
+        squares = in_blocks(
+            measure, shape, [loc, value], [event_dim] * 2, space.event_shape.numel()
+        )
+        return self._of_square(squares, time)
 
     def draw(self, shape: Shape, loc: Tensor, time: Tensor) -> Tensor:
         space = self.manifold
@@ -193,7 +193,7 @@ class QuotientDiffusion(Diffusion[QuotientManifold]):
 
     def draw(self, shape: Shape, loc: Tensor, time: Tensor) -> Tensor:
         group, loc = self.manifold.group, self.manifold.project(loc)
-        if not has_modes(group):
+        if not group.is_compact_surface:
             return self._leg(shape, loc, time.clamp(max=mixing_time(group)))
         # Nearby paths part exponentially, and so would the variance of their gradients. From this
         # time on, a draw moves with a bounded flow on the surface instead.

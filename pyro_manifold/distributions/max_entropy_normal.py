@@ -12,6 +12,7 @@ from ..numerics.blocks import in_blocks
 from ..numerics.box_normal import BoxNormal
 from ..numerics.hermitian import hermitian_part
 from ..numerics.matrix_normal import MatrixNormal
+from ..numerics.roots import is_torus
 from ..numerics.round_normal import RoundNormal
 from ..numerics.tangent_normal import TangentNormal
 from ..numerics.tensors import Shape, TensorLike, cast, dot, promote, real_dtype, shape_of, times
@@ -108,7 +109,7 @@ def tangent_law(manifold: Manifold) -> TangentNormal:
         (first, *others), dim = manifold.roots, manifold.dim
         if all(roots.is_euclidean for roots in manifold.roots):
             return TangentNormal(dim)
-        if dim <= MAX_TORUS and all(r.dim == 1 and r.upper == first.upper for r in manifold.roots):
+        if dim <= MAX_TORUS and is_torus(manifold.roots):
             return BoxNormal(dim, first.upper)
         if not others and first.rank == 1 and dim <= MAX_DIM:
             return RoundNormal(dim, first)

@@ -12,6 +12,7 @@ from ..numerics.blocks import in_blocks
 from ..numerics.fast_path import replayed
 from ..numerics.hermitian import triangular_inverse
 from ..numerics.random import standard_normal
+from ..numerics.roots import is_torus
 from ..numerics.sheets import log_geodesic_sum, log_lattice_sum
 from ..numerics.tensors import Shape, TensorLike, cast, norm, promote, real_dtype, shape_of, times
 from ..numerics.wrapping import log_circle_heat
@@ -54,7 +55,7 @@ class WrappedNormal(LocatedDistribution):
     ) -> None:
         if not (isinstance(manifold, SymmetricSpace) and hasattr(manifold, "roots")) or not (
             manifold.injectivity_radius == math.inf
-            or _is_torus(manifold)
+            or is_torus(manifold.roots)
             or _has_rank_one(manifold)
         ):
             raise ValueError(
@@ -88,7 +89,7 @@ class WrappedNormal(LocatedDistribution):
         space, (loc, spread) = self.manifold, self._precise_parameters()
         points = cast(value, torch.float64)
         period = 2 * space.injectivity_radius
-        if self._is_isotropic and _is_torus(space):
+        if self._is_isotropic and is_torus(space.roots):
             time = spread.square().unsqueeze(-1) / 2
             terms = log_circle_heat(period, space.to_normal(loc, points), time)
             return terms.sum(-1).to(real_dtype(value))
@@ -97,7 +98,7 @@ class WrappedNormal(LocatedDistribution):
         else:
             spread = spread.tril()
             log_det = spread.diagonal(0, -2, -1).log().sum(-1)
-        if _is_torus(space):
+        if is_torus(space.roots):
             angles = space.to_normal(loc, points)
             log_sum = replayed(partial(log_lattice_sum, period), angles, spread)
         else:
@@ -134,7 +135,7 @@ class WrappedNormal(LocatedDistribution):
     @property
     def mode(self) -> Tensor:
         """``loc``, unless the space is curved and compact, where the density is unbounded."""
-        if self.manifold.injectivity_radius < math.inf and not _is_torus(self.manifold):
+        if self.manifold.injectivity_radius < math.inf and not is_torus(self.manifold.roots):
             raise NotImplementedError(f"WrappedNormal on {self.manifold} has an unbounded density.")
         return self._centre()
 
@@ -143,16 +144,9 @@ class WrappedNormal(LocatedDistribution):
         """The Fréchet mean ``loc``, unless the law is so wide that it may have moved."""
         space, spread = self.manifold, self._precise_parameters()[1]
         size = spread * math.sqrt(space.dim) if self._is_isotropic else spread.norm(dim=(-2, -1))
-        if not _is_torus(space) and (size > space.injectivity_radius / 2).any():
+        if not is_torus(space.roots) and (size > space.injectivity_radius / 2).any():
             raise NotImplementedError(f"{self} is too wide for loc to be known as its mean.")
         return self._centre()
-
-
-def _is_torus(manifold: SymmetricSpace) -> bool:
-    first = manifold.roots[0]
-    return first.upper < math.inf and all(
-        r.dim == 1 and r.upper == first.upper for r in manifold.roots
-    )
 
 
 def _has_rank_one(manifold: SymmetricSpace) -> bool:

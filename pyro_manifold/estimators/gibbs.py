@@ -133,9 +133,10 @@ def _climb(family: Family, parameter: Tensor, target: Tensor, enough: float) -> 
     """Newton's method, until the mean is within √``enough`` deviations."""
     law = family(parameter)
     law.require_convergence(parameter)
+    height = _likelihood(law, target)
     for _ in range(_MAX_STEPS):
         _, _, mean, whiten = _moments(law)
-        miss, height = (target - mean) @ whiten, _likelihood(law, target)
+        miss = (target - mean) @ whiten
         step = law.sign * whiten @ miss
         if (law.parameter * mean).abs().sum() > _LARGEST_ENERGY:
             break
@@ -144,11 +145,11 @@ def _climb(family: Family, parameter: Tensor, target: Tensor, enough: float) -> 
         step = step / max(1.0, miss.norm().item() / 10)
         for _ in range(_MAX_HALVINGS):
             trial, step = family(law.parameter + step), step / 2
-            if _likelihood(trial, target) > height - 4 * law.tolerance:
+            if (reached := _likelihood(trial, target)) > height - 4 * law.tolerance:
                 break
         else:
             break
-        law = trial
+        law, height = trial, reached
     raise _no_maximum()
 
 

@@ -41,6 +41,11 @@ class DeckGroup:
     _lists: dict[tuple[float, ...], tuple[float, Tensor, Tensor]] = field(default_factory=dict)
 
     @property
+    def is_compact_surface(self) -> bool:
+        """Whether the quotient is a compact hyperbolic surface, whose orbits grow exponentially."""
+        return self.space.sign < 0 and self.radius < math.inf
+
+    @property
     def limit(self) -> float:
         """The largest coordinate at which rounding leaves a point some place in the domain."""
         if self.space.sign:
@@ -48,8 +53,11 @@ class DeckGroup:
         return 2.0**40 * self.growth.spacing
 
     @cached_property
-    def _strides(self) -> tuple[Tensor, Tensor]:
-        """The faces and their repeated squares, which shorten long walks, by length."""
+    def _strides(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The faces and their repeated squares, which shorten long walks, by length.
+
+        Each has its length, its ``_bisectors`` normal and its inverse.
+        """
         space, found = self.space, [self.faces]
         # A long hyperbolic stride would cancel more digits than the point has lost already.
         longest = {0: self.limit, 1: 0.0, -1: 4.0}[space.sign]
@@ -58,13 +66,16 @@ class DeckGroup:
             found.append(squares[space.radius(squares[..., 0]) < longest])
         strides = torch.cat(found)
         lengths, order = space.radius(strides[..., 0]).sort(stable=True)
-        return strides[order], lengths
+        return lengths, self._bisectors(strides[order]), space.invert(strides[order])
+
+    def _bisectors(self, elements: Tensor) -> Tensor:
+        """Normals whose product with a point is positive if the origin's image is the nearer."""
+        origin = identity(self.space.size, elements)[0]
+        return (origin - elements[..., 0]) @ self.space.form(elements.device)
 
     def contains(self, x: Tensor) -> Tensor:
         """Whether points lie in the domain."""
-        space, images = self.space, self.faces[..., 0].to(x.device)
-        normals = (identity(space.size, x)[0] - images) @ space.form(x.device)
-        return (space.embed(x) @ normals.T).amax(-1) <= 0
+        return (self.space.embed(x) @ self._bisectors(self.faces).to(x.device).T).amax(-1) <= 0
 
     def reduce(self, x: Tensor, tolerance: float = 1e-14) -> tuple[Tensor, Tensor]:
         """The image of ``x`` in the domain, differentiable in it, and the element that gives it."""
@@ -74,11 +85,9 @@ class DeckGroup:
         return image + self.space.point(times(element, vector - vector.detach())), element
 
     def _reduce(self, tolerance: float, x: Tensor) -> tuple[Tensor, Tensor]:
-        space, (strides, lengths) = self.space, (each.to(x.device) for each in self._strides)
+        space, (lengths, normals, back) = self.space, (each.to(x.device) for each in self._strides)
         x = x.masked_fill(x.abs().amax(-1, keepdim=True) > self.limit, math.nan)
-        vectors, eye = space.embed(x), identity(space.size, x)
-        elements = eye.repeat(len(x), 1, 1)
-        normals, back = (eye[0] - strides[..., 0]) @ space.form(x.device), space.invert(strides)
+        vectors, elements = space.embed(x), identity(space.size, x).repeat(len(x), 1, 1)
         for active in torch.arange(len(x), device=x.device).split(BLOCK_SIZE // 16):
             for _ in range(_MAX_REDUCTIONS):
                 if not len(active):
@@ -156,7 +165,7 @@ class DeckGroup:
         space, rows = self.space, torch.arange(len(x), device=x.device)
         if not len(x):
             return
-        if space.sign >= 0 or self.radius == math.inf:
+        if not self.is_compact_surface:
             yield None, rows, space.radius(x)
             return
         ring = (space.radius(x) / CELL).round()

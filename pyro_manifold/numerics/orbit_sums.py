@@ -49,11 +49,6 @@ def log_orbit_sum(
     return in_blocks(block, shape, [x, y, parameter], [1, 1, 0], 2 * len(typical))
 
 
-def has_modes(group: DeckGroup) -> bool:
-    """Whether it is a compact hyperbolic surface's, whose orbits grow too fast for long times."""
-    return group.space.sign < 0 and group.radius < math.inf
-
-
 def mixing_time(group: DeckGroup) -> float:
     """In flat space, when the law is uniform, by Zhong and Yang's bound on the first eigenvalue."""
     return math.inf if group.space.sign else _MIXED * (2 * group.radius / math.pi) ** 2
@@ -69,7 +64,7 @@ def log_quotient_heat(
     group: DeckGroup, squared_distance: Pairing, x: Tensor, y: Tensor, time: Tensor
 ) -> Tensor:
     """The log heat kernel between reduced points."""
-    if not has_modes(group):
+    if not group.is_compact_surface:
         return _by_images(group, squared_distance, x, y, time.clamp(max=mixing_time(group)))
     switch = modes_from(group)
     late = time >= switch

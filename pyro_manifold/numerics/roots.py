@@ -122,3 +122,9 @@ def _pairs(rank: int, device: torch.device) -> tuple[Tensor, ...]:
 def log_unit_sphere_area(dim: int) -> float:
     """The log volume of the unit sphere of dimension ``dim`` ≥ 0."""
     return math.log(2) + (dim + 1) / 2 * math.log(math.pi) - math.lgamma((dim + 1) / 2)
+
+
+def is_torus(factors: tuple[Roots, ...]) -> bool:
+    """Whether these are the roots of circles of one length."""
+    upper = factors[0].upper
+    return upper < math.inf and all(roots.dim == 1 and roots.upper == upper for roots in factors)

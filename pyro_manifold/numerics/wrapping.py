@@ -78,10 +78,14 @@ def log_wrapped(
     return (terms - top).clamp(min=-100.0).exp().sum(0).log() + top
 
 
+def circle_mixing_time(period: float) -> float:
+    """From here on, the law on a circle is uniform to rounding."""
+    return NEGLIGIBLE * (period / (2 * math.pi)) ** 2
+
+
 def log_circle_heat(period: float, angle: Tensor, time: Tensor) -> Tensor:
     """The log kernel of a circle, for angles within half a period of zero."""
-    mixed = NEGLIGIBLE * (period / (2 * math.pi)) ** 2
-    return replayed(partial(_around, period), angle, time.clamp(max=mixed))
+    return replayed(partial(_around, period), angle, time.clamp(max=circle_mixing_time(period)))
 
 
 def _around(period: float, angle: Tensor, time: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ from ..manifolds import (
 )
 from ..manifolds.positive_definite import PositiveDefinite
 from ..manifolds.torus import Angles
-from ..numerics.orbit_sums import has_modes
 from .angle_cover import AngleCover
 from .frame_charts import FrameChart, RotationChart, SubspaceChart
 from .normal_charts import HyperbolicChart, MatrixChart
@@ -46,6 +45,6 @@ density_transform.register(Product, lambda product: ProductTransform(product, de
 
 @density_transform.register
 def _(quotient: QuotientManifold) -> Transform:
-    if has_modes(quotient.group):
+    if quotient.group.is_compact_surface:
         return QuotientCover(quotient, SpatialChart(Hyperbolic(2)))
     return QuotientCover(quotient, density_transform(quotient.cover))

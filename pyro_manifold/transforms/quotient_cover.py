@@ -8,7 +8,7 @@ from torch.distributions import Transform
 from ..manifolds import Hyperbolic, QuotientManifold
 from ..manifolds.hyperbolic import lift
 from ..numerics.fast_path import replayed
-from ..numerics.orbit_sums import has_modes, log_orbit_sum
+from ..numerics.orbit_sums import log_orbit_sum
 from ..numerics.tensors import identity, in_double
 from .base import ManifoldTransform
 
@@ -62,7 +62,7 @@ class QuotientCover(ManifoldTransform[QuotientManifold]):
             return point[..., 0] * 0 - math.log(len(group.faces) + 1)
         size = group.radius if group.radius < math.inf else group.growth.spacing
         scale = 2 * (math.cosh(size) - 1) if space.sign else 3 * size**2
-        power = 2 if has_modes(group) else 1  # Gaussian in the spatial coordinates
+        power = 2 if group.is_compact_surface else 1  # Gaussian in the spatial coordinates
         origin = space.point(identity(space.size, point)[0])
 
         def level(_: Tensor, x: Tensor) -> Tensor:
